@@ -1,0 +1,76 @@
+"""What the benchmarks share: arguments, data, and result files."""
+
+import argparse
+import dataclasses
+import json
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+
+from xtra_timm.evaluation import read_dataset
+
+RESULTS = Path(__file__).parent / "results"
+BASE, SMALL = "xtra_vit_base_patch16", "xtra_vit_small_patch16"
+
+
+def arguments(doc: str | None, data: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawDescriptionHelpFormatter)
+    if data:
+        parser.add_argument("data", type=Path, help="the folder that holds photos/, cub/, people/ and the others")
+    cache = Path(os.environ.get("XTRA_CACHE") or Path.home() / ".cache" / "xtra-timm")
+    parser.add_argument("--cache", type=Path, default=cache, help="for features and runs")
+    parser.add_argument("--fresh", action="store_true", help="measure again what the result file already has")
+    return parser
+
+
+def test_only(root: Path) -> Any:
+    return dataclasses.replace(read_dataset(root), train=[])
+
+
+def paths(samples: list[Any]) -> list[Path]:
+    return [sample.path for sample in samples]
+
+
+def xtra(*args: Any) -> str:
+    """Run the command, and return what it prints."""
+    command = [sys.executable, "-m", "xtra_timm", *map(str, args)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    names = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    cpu = names[0].split(": ")[1] if names else platform.processor()
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{cpu}, {os.cpu_count()} cores{gpu}; torch {torch.__version__}, timm {timm.__version__}"
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+class Results:
+    """results/NAME.json, saved after every entry so that an interrupted benchmark carries on."""
+
+    def __init__(self, name: str, fresh: bool) -> None:
+        self.path = RESULTS / f"{name}.json"
+        self.entries = json.loads(self.path.read_text()) if self.path.exists() and not fresh else {}
+
+    def lacks(self, key: str) -> bool:
+        return key not in self.entries
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.entries |= {"hardware": hardware(), key: _rounded(value)}
+        print(key, json.dumps(self.entries[key]), flush=True)
+        lines = (f" {json.dumps(name)}: {json.dumps(entry)}" for name, entry in self.entries.items())
+        self.path.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,71 @@
+"""Rebuild a shipped factor file and its entry in the manifest.
+
+    python weights/build.py {small,base} PHOTOS [--cache DIR]
+"""
+
+import argparse
+import hashlib
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import safetensors.torch
+import timm
+import torch
+
+from xtra_timm.data.discovery import pictures_in
+from xtra_timm.data.pictures import content_hash
+from xtra_timm.export import save_model
+from xtra_timm.models import dinov2
+from xtra_timm.models.loading import load_model
+from xtra_timm.models.pretrained import adapt_patch_size
+from xtra_timm.models.xtra_vit import is_factor_key
+
+FOLDER = Path(__file__).parent
+TAG = "dinov2_v1"
+FIT_FLAGS = ["--size", "224", "--max-pictures", "1200", "--seed", "0", "--device", "cpu"]
+
+
+def build(size: str, photos: Path, cache: Path | None) -> None:
+    backbone = f"facebook/dinov2-{size}"
+    with tempfile.TemporaryDirectory() as scratch:
+        # `xtra fit` replaces every factor weight, so the start needs none.
+        start = timm.create_model(f"xtra_vit_{size}_patch16")
+        state = adapt_patch_size(load_model(backbone)[0].state_dict(), start)
+        start.load_state_dict({key: value for key, value in state.items() if not is_factor_key(key)}, strict=False)
+        save_model(start, Path(scratch, "start"))
+        command = [sys.executable, "-m", "xtra_timm", "fit", str(photos), "-o", f"{scratch}/fitted", *FIT_FLAGS]
+        command += ["--model", f"local-dir:{scratch}/start", *(["--cache", str(cache)] if cache else [])]
+        subprocess.run(command, check=True)
+        fitted = safetensors.torch.load_file(Path(scratch, "fitted", "model.safetensors"))
+    content = safetensors.torch.save({key: value.half() for key, value in fitted.items() if is_factor_key(key)})
+    filename = f"xtra_vit_{size}.{TAG}.safetensors"
+    (FOLDER / filename).write_bytes(content)
+
+    pictures = pictures_in(photos)
+    manifest = json.loads((FOLDER / "manifest.json").read_text())
+    manifest["files"][filename] = {
+        "models": [f"xtra_vit_{size}_patch{patch}.{TAG}" for patch in (16, 14)],
+        "sha256": hashlib.sha256(content).hexdigest(),
+        "backbone": dinov2.pin(backbone),
+        "command": f"python weights/build.py {size} PHOTOS",
+        "fit_flags": " ".join(FIT_FLAGS),
+        "photos": {
+            "count": len(pictures),
+            "sha256_of_hashes": hashlib.sha256("".join(map(content_hash, pictures)).encode()).hexdigest(),
+            "sources": "ImageNet (Deng et al.) and PASCAL VOC (Everingham et al.), without labels",
+        },
+        "torch": torch.__version__,
+        "timm": timm.__version__,
+    }
+    (FOLDER / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("size", choices=("small", "base"))
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--cache", type=Path)
+    build(**vars(parser.parse_args()))

@@ -1,0 +1,43 @@
+"""The `xtra` command. It exits with 0 on success, 1 on bad input, 2 on a usage error and 130 on Ctrl-C."""
+
+import argparse
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .._progress import say
+from .._version import __version__
+from ..errors import XtraError
+from . import evaluate, export, finetune, fit, parts, pretrain, timm_script
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="xtra", description="Find objects' parts without labels; train and evaluate XTRA models.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for command in (parts, fit, pretrain, timm_script, finetune, evaluate, export):
+        command.register(commands)
+    args = parser.parse_args(argv)
+    # Leaving by an exception lets temporary files be removed.
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)) if on_main_thread else None
+    try:
+        return args.run(args) or 0
+    except XtraError as error:
+        say(f"xtra {args.command}: {error}")
+    except OSError as error:
+        say(f"xtra {args.command}: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+    except KeyboardInterrupt:
+        say(f"xtra {args.command}: interrupted")
+        return 130
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)
+    return 1

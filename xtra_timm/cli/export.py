@@ -1,0 +1,34 @@
+"""`xtra export`."""
+
+import argparse
+from typing import Any
+
+from . import options
+
+
+def register(commands: Any) -> None:
+    parser = options.new_command(commands, "export", "Write a standard timm Hub folder, and perhaps push it.", run)
+    parser.add_argument("source", metavar="RUN_OR_CHECKPOINT", help="also a model's folder or name")
+    options.add_output(parser, "FOLDER", "the model")
+    parser.add_argument("--ema", action="store_true", help="take the checkpoint's EMA weights")
+    parser.add_argument("--onnx", action="store_true", help="also write model.onnx, for any batch and size")
+    parser.add_argument("--push", metavar="USER/REPO", help="upload the folder to the Hugging Face Hub")
+    parser.add_argument("--private", action="store_true", help="make a new repository private")
+    parser.add_argument("--overwrite", action="store_true", help="replace the model in FOLDER")
+
+
+def run(args: argparse.Namespace) -> None:
+    from .._files import check_destination
+    from .._progress import say
+    from ..export.folder import MARKER, save_model
+    from ..export.hub import check_repo_id, push
+    from ..export.source import load_source
+
+    check_destination(args.output, args.overwrite, MARKER)
+    if args.push:
+        check_repo_id(args.push)
+    model, provenance = load_source(args.source, args.ema)
+    save_model(model, args.output, overwrite=args.overwrite, provenance=provenance, repo_id=args.push, onnx=args.onnx)
+    say(f"Wrote {args.output}" + (f", with the {provenance['weights']}." if "weights" in provenance else "."))
+    if args.push:
+        say(f"Pushed to {push(args.output, args.push, args.private)}")

@@ -1,0 +1,68 @@
+"""Options that several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..models.loading import DEFAULT_MODEL
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
+    return int(text)
+
+
+def new_command(commands: Any, name: str, summary: str, run: Any) -> argparse.ArgumentParser:
+    # No abbreviations: a later flag would make one that works today ambiguous.
+    parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_model(parser: argparse.ArgumentParser, default: str | None = DEFAULT_MODEL) -> None:
+    text = f"a timm name, local-dir:FOLDER or hf-hub:USER/REPO (default: {DEFAULT_MODEL})"
+    parser.add_argument("--model", default=default, metavar="NAME", help=text)
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+
+
+def add_output(parser: argparse.ArgumentParser, metavar: str, what: str) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar=metavar, help=f"folder for {what}")
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="YAML settings, or a shipped recipe's name; flags win")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
+
+
+def add_ignore_label(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ignore-label", type=int, metavar="N", help="a mask value to leave out; ADE20K's is 0")
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """The options of commands that use the training loop."""
+    add_output(parser, "RUN", "checkpoints and logs")
+    add_config(parser)
+    add_device(parser)
+    parser.add_argument("--size", type=positive, help="side of the training crops")
+    parser.add_argument("--epochs", type=positive)
+    parser.add_argument("--batch-size", type=positive, help="pictures in one step, over all ranks")
+    parser.add_argument("--lr", type=float, help="peak learning rate")
+    parser.add_argument("--workers", type=int, help="loader processes for each rank")
+    parser.add_argument("--seed", type=int)
+    existing = parser.add_mutually_exclusive_group()
+    existing.add_argument("--resume", action="store_true", help="continue the run in RUN, if there is one")
+    existing.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
+
+
+def pick(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names}
+
+
+RUN_SETTINGS = ("model", "size", "epochs", "batch_size", "lr", "workers", "seed")

@@ -1,0 +1,26 @@
+"""`xtra pretrain`."""
+
+import argparse
+from typing import Any
+
+from . import options
+
+
+def register(commands: Any) -> None:
+    parser = options.new_command(commands, "pretrain", "Train without labels, with the paper's three losses.", run)
+    parser.add_argument("data", metavar="FOLDER", help="pictures, tar files, or the root for --dataset")
+    options.add_model(parser, default=None)
+    parser.add_argument("--teacher", help="a DINOv2 repository, a timm model, or ema (default: facebook/dinov2-base)")
+    parser.add_argument("--init", choices=("pretrained", "dinov2", "scratch"), help="default: pretrained if it exists")
+    parser.add_argument("--trainable-blocks", type=int, metavar="N", help="train only the last N blocks")
+    parser.add_argument("--dataset", metavar="NAME", help="one of timm's readers, such as wds/ or hfds/USER/NAME")
+    options.add_run_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..configs import load_settings
+    from ..training.pretrain import PretrainSettings, pretrain
+
+    flags = options.pick(args, *options.RUN_SETTINGS, "teacher", "init", "trainable_blocks", "dataset")
+    settings = load_settings(PretrainSettings, args.config, flags)
+    pretrain(args.data, args.output, settings, args.device, args.resume, args.overwrite)

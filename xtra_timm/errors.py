@@ -1,0 +1,34 @@
+"""Errors that a user can act on. The command line prints them as one line, without a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class XtraError(ValueError):
+    """Bad input. The message names the cause and, where there is one, the remedy."""
+
+
+class UnreadablePicture(XtraError):
+    """A file that cannot be used as a picture."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the known name closest to a misspelt one."""
+    matches = difflib.get_close_matches(name, list(known), n=1, cutoff=0.0)
+    return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, cut to fit in one line of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional package, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise XtraError(f'This needs {module}. In the xtra-timm checkout, run: pip install ".[{extra}]"') from error

@@ -1,0 +1,73 @@
+"""Supervised part segmentation on frozen features (Table 2)."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from .._progress import progress
+from ..data.annotated import AnnotatedSet, Sample
+from ..errors import XtraError
+from ..layers.upsample import strongest
+from ..metrics.clustering import class_ious, contingency
+from ..models.loading import load_vit, resolve_device
+from .cache import default_cache_folder, patch_cache
+from .features import check_features
+from .linear import train_probe
+
+MAX_PATCHES = 500_000
+
+
+@torch.no_grad()
+def evaluate_part_seg(
+    model: str | nn.Module,
+    data: AnnotatedSet,
+    size: int = 224,
+    *,
+    features: str = "backbone",
+    device: str | torch.device | None = None,
+    cache: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """IoU x 100 of an MLP D -> 512 -> parts. It reads the patch tokens ("backbone"), the maps ("factors"), or both."""
+    if data.test[0].read_mask is None:
+        raise XtraError(f"Part segmentation needs masks, and the {data.layout} layout has none.")
+    if not data.train:
+        raise XtraError("Part segmentation needs a training split, and this data set has only one split.")
+    vit, has_factors = load_vit(model)
+    check_features(features, has_factors)
+    device = resolve_device(device)
+    patches = patch_cache(Path(cache or default_cache_folder()), vit.to(device).eval(), size)
+
+    def describe(sample: Sample) -> Tensor:
+        grid = patches[sample.path]["patches"].to(vit.factor_token)
+        if features == "backbone":
+            return grid.float()
+        maps = vit.mixing(grid[None])[0].permute(1, 2, 0) * vit.num_factors
+        return (maps if features == "factors" else torch.cat([grid, maps], dim=2)).float()
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        inputs, targets = [], []
+        for sample in progress(data.train, "Features"):
+            grid, mask = describe(sample), Image.fromarray(data.checked_mask(sample, sample.load()))
+            centres = np.array(mask.resize((grid.shape[1], grid.shape[0]), Image.Resampling.NEAREST))
+            labels = torch.from_numpy(centres).flatten().long()
+            known = (labels >= 0).nonzero()[:, 0]
+            chosen = known[torch.randperm(len(known))[: MAX_PATCHES // len(data.train) + 1]]
+            inputs.append(grid.flatten(0, 1).cpu()[chosen].half())
+            targets.append(labels[chosen])
+        count = len(data.part_names)
+        probe = nn.Sequential(nn.Linear(inputs[0].shape[1], 512), nn.ReLU(), nn.Linear(512, count)).to(device)
+    train_probe(probe, torch.cat(inputs), torch.cat(targets), epochs=10, lr=1e-3)
+
+    confusion = np.zeros((count, count))
+    for sample in progress(data.test, "Scoring"):
+        mask_array = data.checked_mask(sample, sample.load())
+        predicted = strongest(probe(describe(sample)).permute(2, 0, 1), *mask_array.shape)
+        confusion += contingency(mask_array, predicted.numpy(), count, count)
+    ious = class_ious(confusion, data.part_names, data.ignore_label)
+    return {"miou": float(np.mean(list(ious.values()))), "iou": ious}

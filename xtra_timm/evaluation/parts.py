@@ -1,0 +1,119 @@
+"""Part discovery: hard labels against keypoints or masks, pooled over the whole set."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from .._progress import progress
+from ..data.annotated import AnnotatedSet, Loaded, Sample
+from ..errors import XtraError
+from ..layers.upsample import strongest
+from ..metrics.clustering import ari, contingency, match_parts, nmi
+from ..metrics.kmeans import closeness, kmeans
+from ..metrics.landmarks import centroids, landmark_error
+from ..models.loading import load_vit, resolve_device
+from ..predict import labels_from_maps
+from .cache import FeatureCache, default_cache_folder, patch_cache
+
+CLUSTER_POINTS = 50_000
+Labeller = Callable[[Sample, Loaded], np.ndarray]
+
+
+def _cluster_labeller(cache: FeatureCache, samples: list[Sample], count: int, seed: int) -> Labeller:
+    """k-means on unit-length patches: the best of five starts."""
+    generator, points = torch.Generator().manual_seed(seed), []
+    for sample in progress(samples, "Features"):
+        patches = cache[sample.path]["patches"].flatten(0, 1)
+        points.append(patches[torch.randperm(len(patches), generator=generator)[: CLUSTER_POINTS // len(samples) + 1]])
+    centres = kmeans(F.normalize(torch.cat(points).float(), dim=1), count, starts=5, seed=seed)
+
+    def label(sample: Sample, loaded: Loaded) -> np.ndarray:
+        scores = closeness(F.normalize(cache[sample.path]["patches"].float(), dim=2), centres)
+        return strongest(scores.permute(2, 0, 1), loaded.picture.height, loaded.picture.width).numpy()
+
+    return label
+
+
+def score_labels(data: AnnotatedSet, label: Labeller, count: int, background: bool = True) -> dict[str, Any]:
+    """Score any method's labels, x 100.
+
+    Args:
+        data: Its test split is scored. Its training split, if any, fits the landmark regression.
+        label: Gives a picture's labels `[H, W]`, from 0 to `count - 1`.
+        count: The number of labels.
+        background: Whether label 0 is the background.
+    """
+    if data.test[0].keypoints is not None:
+        return _score_keypoints(data, label, count, background)
+    table = np.zeros((len(data.part_names), count))
+    for sample in progress(data.test, "Scoring"):
+        loaded = sample.load()
+        table += contingency(data.checked_mask(sample, loaded), label(sample, loaded), *table.shape)
+    if not table[1:].any():
+        raise XtraError("No pixel is annotated as a part, so there is nothing to score.")
+    scores: dict[str, Any] = {"nmi": 100 * nmi(table), "ari": 100 * ari(table)}
+    scores |= {"foreground_nmi": 100 * nmi(table[1:]), "foreground_ari": 100 * ari(table[1:])}
+    if background and table[0].any():
+        scores["foreground_iou"] = float(100 * table[1:, 1:].sum() / (table.sum() - table[0, 0]))
+    matches = match_parts(table).items()
+    return scores | {"overlap": {data.part_names[part]: {"factor": k, "iou": 100 * iou} for part, (k, iou) in matches}}
+
+
+def _score_keypoints(data: AnnotatedSet, label: Labeller, count: int, background: bool) -> dict[str, Any]:
+    def measure(samples: list[Sample]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        tables, centres, points = [], [], []
+        for sample in progress(samples, "Scoring"):
+            loaded = sample.load()
+            assert loaded.keypoints is not None and loaded.box is not None
+            labels, size = label(sample, loaded), np.array(loaded.picture.size)
+            visible = np.flatnonzero(~np.isnan(loaded.keypoints[:, 0]))
+            x, y = loaded.keypoints[visible].astype(int).clip(0, size - 1).T
+            tables.append(contingency(visible, labels[y, x], len(loaded.keypoints), count))
+            corner, extent = loaded.box[0], np.maximum(loaded.box[1] - loaded.box[0], 1)
+            found = (centroids(labels, count)[int(background) :] * size - corner) / extent
+            centres.append(np.nan_to_num(found, nan=0.5))  # an absent part counts as the box's centre
+            points.append((loaded.keypoints - corner) / extent)
+        return np.sum(tables, axis=0), np.stack(centres), np.stack(points)
+
+    table, *test = measure(data.test)
+    scores = {"nmi": 100 * nmi(table), "ari": 100 * ari(table)}
+    if data.train:
+        scores["landmark_error"] = 100 * landmark_error(*measure(data.train)[1:], *test)
+    return scores
+
+
+@torch.no_grad()
+def evaluate_parts(
+    model: str | nn.Module,
+    data: AnnotatedSet,
+    size: int = 448,
+    *,
+    clusters: int | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    cache: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Score the labels that `xtra parts` writes.
+
+    For a model without factors, or when `clusters` is given, score k-means on the patch tokens instead. It is fitted
+    on the training split, or on the only one.
+    """
+    if data.test[0].keypoints is None and data.test[0].read_mask is None:
+        raise XtraError(f"Scoring parts needs keypoints or masks, and the {data.layout} layout has neither.")
+    vit, has_factors = load_vit(model)
+    features = patch_cache(Path(cache or default_cache_folder()), vit.to(resolve_device(device)).eval(), size)
+    if clusters is not None or not has_factors:
+        count = clusters or 8
+        labeller = _cluster_labeller(features, data.train or data.test, count, seed)
+        return {"method": "k-means", "factors": count} | score_labels(data, labeller, count, background=False)
+
+    def label(sample: Sample, loaded: Loaded) -> np.ndarray:
+        return labels_from_maps(vit.mixing(features[sample.path]["patches"][None].to(vit.factor_token))[0], loaded.picture)
+
+    return {"method": "factors", "factors": vit.num_factors} | score_labels(data, label, vit.num_factors)

@@ -1,0 +1,61 @@
+"""The mixing head: from patch tokens to the weights w of Eq. 1, which are the part maps."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.layers import trunc_normal_
+from torch import Tensor, nn
+
+
+def affinity(unit: Tensor, sharpness: Tensor) -> Tensor:
+    """For unit-length patches `[..., N, D]`, weights `[..., N, N]` that average each patch with those like it."""
+    return ((unit * sharpness) @ unit.transpose(-2, -1)).softmax(dim=-1)
+
+
+def blur(planes: Tensor) -> Tensor:
+    """A 3 x 3 binomial filter on `[B, C, h, w]`."""
+    planes = F.pad(planes, [1, 1, 1, 1], mode="replicate")
+    return F.avg_pool2d(F.avg_pool2d(planes, 2, stride=1), 2, stride=1)
+
+
+class MixingHead(nn.Module):
+    """Factor 0 is what lies outside the object; the other factors share the object.
+
+    One linear map gives each patch an objectness logit and a short part code. Both are averaged over similar patches
+    and over neighbours, which removes speckle. A patch's part is the prototype nearest to its code.
+    """
+
+    def __init__(
+        self, dim: int, num_factors: int, device: torch.device | str | None = None, dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__()
+        dd: dict[str, Any] = {"device": device, "dtype": dtype}
+        self.code_dim = 2 * num_factors
+        self.proj = nn.Linear(dim, 1 + self.code_dim, **dd)
+        self.prototypes = nn.Parameter(torch.empty(num_factors - 1, self.code_dim, **dd))
+        self.log_sharpness = nn.Parameter(torch.empty(1, **dd))
+        self.init_weights()
+
+    def init_weights(self) -> None:
+        trunc_normal_(self.proj.weight, std=0.02)
+        nn.init.zeros_(self.proj.bias)
+        trunc_normal_(self.prototypes, std=0.2)
+        nn.init.constant_(self.log_sharpness, math.log(10.0))
+
+    def encode(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Objectness `[B, 1, h, w]` and unit-length part codes `[B, C, h, w]` of the patches `[B, h, w, D]`."""
+        unit = F.normalize(patches.flatten(1, 2), dim=2, eps=1e-6)
+        smooth = affinity(unit, self.log_sharpness.exp()) @ self.proj(unit)
+        planes = blur(smooth.transpose(1, 2).unflatten(2, (patches.shape[1], patches.shape[2])).float())
+        return planes[:, :1], F.normalize(planes[:, 1:], dim=1, eps=1e-6)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        """Maps `[B, K, h, w]` that sum to 1 over K."""
+        objectness, codes = self.encode(patches)
+        cosines = F.conv2d(codes, F.normalize(self.prototypes.float(), dim=1)[:, :, None, None]).float()
+        inside = F.logsigmoid(10.0 * objectness) + (10.0 * cosines).log_softmax(dim=1)
+        logits = torch.cat([F.logsigmoid(-10.0 * objectness), inside], dim=1)
+        # Softening changes no label. Orthonormal factors cannot rebuild the patches from nearly one-hot weights.
+        return (0.4 * logits).softmax(dim=1).to(patches.dtype)

@@ -1,0 +1,7 @@
+"""XTRA's three losses. Each is computed in at least single precision, whatever autocast is doing."""
+
+from .factor import factor_loss
+from .info_nce import info_nce_loss
+from .volume import volume_loss
+
+__all__ = ["factor_loss", "info_nce_loss", "volume_loss"]

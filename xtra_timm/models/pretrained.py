@@ -1,0 +1,79 @@
+"""Loading pretrained weights: DINOv2 from the Hub, merged with a factor file from this package."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from ..errors import XtraError
+from ..layers.resample import fold_resize
+from .dinov2 import is_dinov2, to_timm_keys
+from .xtra_vit import XtraVisionTransformer, is_factor_key
+
+
+def weights_folder() -> Path:
+    """Inside the package when installed from a wheel; beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    for folder in (package / "weights", package.parent / "weights"):
+        if (folder / "manifest.json").is_file():
+            return folder
+    raise XtraError(f"weights/manifest.json is missing from {package}. Reinstall xtra-timm.")
+
+
+def load_factor_file(name: str) -> dict[str, Tensor]:
+    """The shipped factor weights of a tagged model name, checked against the manifest."""
+    folder = weights_folder()
+    files = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))["files"]
+    for filename, entry in files.items():
+        if name in entry["models"]:
+            path = folder / filename
+            content = path.read_bytes() if path.is_file() else b""
+            if hashlib.sha256(content).hexdigest() != entry["sha256"]:
+                raise XtraError(f"{path} is missing or damaged: it does not have its recorded hash. Reinstall it.")
+            return {key: value.float() for key, value in safetensors.torch.load(content).items()}
+    raise XtraError(f"No factor weights ship for {name}, so DINOv2's weights alone would leave them random.")
+
+
+def _some(keys: list[str]) -> str:
+    return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
+
+
+def check_state(state: Mapping[str, Any], expected: Mapping[str, Tensor], what: str) -> None:
+    """Refuse weights that would leave a tensor of the model random, or that belong to another model."""
+    if missing := [key for key in expected if key not in state]:
+        raise XtraError(f"{what} lacks {_some(missing)}: it is for another model, or incomplete.")
+    for key, value in expected.items():
+        if state[key].shape != value.shape:
+            hint = " For another number of factors, train them with `xtra fit`." if is_factor_key(key) else ""
+            raise XtraError(
+                f"{what} is for another model: its {key} is {list(state[key].shape)}, not {list(value.shape)}.{hint}"
+            )
+
+
+def adapt_patch_size(state: Mapping[str, Tensor], model: XtraVisionTransformer) -> dict[str, Tensor]:
+    key = "patch_embed.proj.weight"
+    return dict(state) | ({key: fold_resize(state[key], model.patch_embed.patch_size)} if key in state else {})
+
+
+def checkpoint_filter_fn(state: Mapping[str, Tensor], model: XtraVisionTransformer) -> dict[str, Tensor]:
+    """Complete a DINOv2 checkpoint with the shipped factors; check any checkpoint.
+
+    timm loads without strictness whenever the head changes, so missing tensors must be caught here.
+    """
+    if is_dinov2(state):
+        cfg = model.pretrained_cfg
+        factors = load_factor_file(f"{cfg['architecture']}.{cfg.get('tag')}")
+        state = to_timm_keys(state) | factors | {"joint_attention": factors["factor_token"].new_zeros(()).long()}
+    state = adapt_patch_size(state, model)
+    expected = {key: value for key, value in model.state_dict().items() if not key.startswith("head.")}
+    kernel = "patch_embed.proj.weight"
+    if kernel in state and state[kernel].shape[0] == model.embed_dim:
+        expected[kernel] = state[kernel]  # timm adapts its channels afterwards
+    check_state(state, expected, "The checkpoint")
+    if extra := [key for key in state if key not in expected and not key.startswith(("head.", "attn_pool."))]:
+        raise XtraError(f"The checkpoint has {_some(extra)}, which this model lacks: it is for another model.")
+    return state

@@ -1,0 +1,59 @@
+"""`xtra pretrain`: the paper's training without labels."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from timm.data import resolve_model_data_config
+from torchvision.transforms import Compose
+
+from ..data.augment import TwoViews, collate_views
+from ..data.pictures import load_picture
+from ..data.preprocess import Preprocess
+from ..data.training_sets import Unlabelled, unlabelled_dataset
+from ..errors import XtraError
+from ..models.checkpoints import describe_model
+from . import ranks
+from .loop import LoopSettings, Trainer, make_loader
+from .run import Run
+from .student import build_student, resolve_init
+from .task import ObjectiveSettings, XtraTask
+from .teacher import FrozenTeacher
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainSettings(LoopSettings, ObjectiveSettings):
+    init: str | None = None  # "pretrained", "dinov2" or "scratch"
+    dataset: str = ""  # one of timm's readers, such as "wds/"
+    num_samples: int | None = None  # for a stream that does not know its length
+    color_jitter: float = 0.4
+    lr: float = 1e-4
+    min_lr: float = 1e-5
+    warmup_epochs: float = 15.0
+    clip_grad: float | None = 3.0
+
+
+def pretrain(
+    data: str, folder: Path, settings: PretrainSettings, device: str | None, resume: bool, overwrite: bool
+) -> None:
+    if settings.batch_size < 2:
+        raise XtraError("A contrastive loss needs a batch of at least 2.")
+    run = Run(folder, "pretrain", settings, resume, overwrite)
+    init = resolve_init(settings.model, settings.init)
+    if settings.train_maps is None:  # Eq. 3 alone rewards maps that fit each picture, and they lose their identity
+        settings = dataclasses.replace(settings, train_maps=init != "pretrained")
+    with ranks.joined(device) as rank_device:
+        per_rank = settings.batch_size // ranks.world_size()
+        dataset = unlabelled_dataset(data, settings.dataset, per_rank, settings.seed, settings.num_samples)
+        loader = make_loader(dataset, settings, collate_views)
+        torch.manual_seed(settings.seed)
+        vit = build_student(settings, init).to(rank_device)
+        views = TwoViews.dino(settings.size, Preprocess.for_model(vit, settings.size).normalize, settings.color_jitter)
+        dataset.transform = views if isinstance(dataset, Unlabelled) else Compose([load_picture, views])
+        if isinstance(dataset, Unlabelled):
+            dataset[0]  # if nothing is readable, say so here and not from inside a worker
+        teacher = None
+        if settings.teacher != "ema":
+            teacher = FrozenTeacher(settings.teacher, resolve_model_data_config(vit), settings.teacher_size)
+        Trainer(XtraTask(vit, teacher, settings), loader, settings, run, describe_model(vit)).train()

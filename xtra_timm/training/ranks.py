@@ -1,0 +1,37 @@
+"""Running on one process, or on several under torchrun."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+from timm.utils.distributed import init_distributed_device_so
+from torch import Tensor
+
+from ..models.loading import resolve_device
+
+
+@contextmanager
+def joined(device: str | torch.device | None) -> Iterator[torch.device]:
+    """Join the process group, if torchrun made one, and yield this rank's device."""
+    world = init_distributed_device_so(str(resolve_device(device)))
+    try:
+        yield torch.device(world["device"])
+    finally:
+        if world["distributed"]:
+            dist.destroy_process_group()
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def mean_over_ranks(values: Tensor) -> Tensor:
+    if world_size() > 1:
+        values = values.clone()
+        dist.all_reduce(values)
+    return values / world_size()

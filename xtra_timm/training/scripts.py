@@ -1,0 +1,151 @@
+"""Running timm's own scripts, unmodified, with our models and our losses."""
+
+import argparse
+import dataclasses
+import importlib.util
+import logging
+import runpy
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from timm.data import resolve_data_config
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from ..data.augment import TwoViews, collate_views
+from ..errors import XtraError
+from . import ranks
+from .loop import summarize
+from .task import ObjectiveSettings, XtraTask
+from .teacher import FrozenTeacher
+
+_logger = logging.getLogger("xtra")
+_HOOK_POINTS = ("_parse_args", "create_loader", "ClassificationTask", "train_one_epoch", "main")
+_CLASHES = {
+    "mixup": "it would pair views of different pictures",
+    "cutmix": "it would pair views of different pictures",
+    "cutmix_minmax": "it would pair views of different pictures",
+    "aug_splits": "the hook makes its own two views",
+    "naflex_loader": "the hook needs timm's standard loader",
+    "train_img_sizes": "the hook needs timm's standard loader",
+    "kd_model_name": "the hook has its own teacher",
+    "torchscript": "the losses need more of the model than its forward method",
+}
+
+
+@contextmanager
+def _as_script(script: Path, args: Sequence[str]) -> Iterator[None]:
+    """Make the process look as it does under `python SCRIPT ARGS`, and let DDP take a CPU."""
+    if not script.is_file():
+        raise XtraError(f"No such script: {script}. timm's scripts are in a clone of huggingface/pytorch-image-models.")
+    original = DistributedDataParallel.__init__
+
+    def init(self: Any, module: Any, device_ids: Any = None, *rest: Any, **options: Any) -> None:
+        on_cpu = next(module.parameters()).device.type == "cpu"
+        original(self, module, None if on_cpu else device_ids, *rest, **options)
+
+    with (
+        mock.patch.object(sys, "argv", [str(script), *args]),
+        mock.patch.object(sys, "path", [*sys.path, str(script.resolve().parent)]),
+        mock.patch.object(DistributedDataParallel, "__init__", init),
+    ):
+        yield
+
+
+def run_script(script: Path, args: Sequence[str]) -> None:
+    with _as_script(script, args):
+        runpy.run_path(str(script), run_name="__main__")
+
+
+class _LoggingTask(XtraTask):
+    """The stock loop logs only the total loss, so this task keeps its own account."""
+
+    def start_epoch(self, epoch: int, log_interval: int) -> None:
+        self.begin_step(epoch)
+        self.sums: dict[str, Any] = defaultdict(float)
+        self.count, self.log_interval = 0, log_interval
+
+    def forward(self, input: Tensor, target: Tensor) -> dict[str, Tensor]:
+        result = super().forward(input, target)
+        terms = {name: value for name, value in result.items() if name != "loss"}
+        for name, value in terms.items():
+            self.sums[name] += value.float()
+        if self.count % self.log_interval == 0 and ranks.rank() == 0:
+            _logger.info("XTRA: %s", summarize({name: float(value) for name, value in terms.items()}))
+        self.count += 1
+        return result
+
+    def epoch_means(self) -> dict[str, float]:
+        means = ranks.mean_over_ranks(torch.stack(list(self.sums.values())) / self.count)
+        return dict(zip(self.sums, means.tolist()))
+
+
+class _Hook:
+    """Stands in for four of train.py's globals."""
+
+    def __init__(self, script: Any, settings: ObjectiveSettings, use_labels: bool) -> None:
+        self.stock = argparse.Namespace(**{name: getattr(script, name) for name in _HOOK_POINTS})
+        self.settings, self.use_labels = settings, use_labels
+        script._parse_args, script.create_loader = self.parse_args, self.create_loader
+        script.ClassificationTask, script.train_one_epoch = self.create_task, self.train_one_epoch
+
+    def parse_args(self) -> tuple[argparse.Namespace, str]:
+        self.args, text = self.stock._parse_args()
+        for name, reason in _CLASHES.items():
+            if getattr(self.args, name, None):
+                raise XtraError(f"--xtra-loss cannot run with --{name.replace('_', '-')}: {reason}. Turn that off.")
+        self.use_labels &= self.args.num_classes != 0
+        if not self.use_labels:
+            self.args.val_split = ""  # there is no accuracy to validate; checkpoints are ranked by loss
+        return self.args, text
+
+    def create_loader(self, dataset: Any, *args: Any, **options: Any) -> Any:
+        if not options.get("is_training"):
+            return self.stock.create_loader(dataset, *args, **options)
+        if not options.get("use_prefetcher", True):
+            options["collate_fn"] = collate_views
+        loader = self.stock.create_loader(dataset, *args, **options)
+        dataset.transform = TwoViews(dataset.transform, dataset.transform)
+        return loader
+
+    def create_task(self, model: Any, **options: Any) -> XtraTask:
+        if self.use_labels and model.num_classes == 0:
+            raise XtraError("The model has no classifier. Pass --num-classes, or --xtra-no-labels.")
+        settings, teacher = self.settings, None
+        if settings.train_maps is None:
+            trained = self.args.pretrained or self.args.initial_checkpoint
+            settings = dataclasses.replace(settings, train_maps=not trained)
+        if settings.teacher != "ema":
+            pictures = resolve_data_config(vars(self.args), model=model)
+            teacher = FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
+        criterion = self.stock.ClassificationTask(model=model, **options).criterion if self.use_labels else None
+        self.task = _LoggingTask(model, teacher, settings, criterion)
+        return self.task
+
+    def train_one_epoch(self, epoch: int, *args: Any, **options: Any) -> dict[str, float]:
+        self.task.start_epoch(epoch, self.args.log_interval)
+        metrics = self.stock.train_one_epoch(epoch, *args, **options)
+        means = self.task.epoch_means()
+        for warning in self.task.review_epoch(means) if ranks.rank() == 0 else []:
+            _logger.warning(warning)
+        return {**metrics, **means}  # they become columns of summary.csv
+
+
+def run_hooked(script: Path, args: Sequence[str], settings: ObjectiveSettings, use_labels: bool) -> None:
+    """Run train.py with `XtraTask` in place of its classification task."""
+    with _as_script(script, args):
+        spec = importlib.util.spec_from_file_location("timm_train", script)
+        if spec is None or spec.loader is None or "ClassificationTask" not in script.read_text(errors="replace"):
+            raise XtraError(f"--xtra-loss needs the train.py of timm 1.0.28 or later, and {script} is not that.")
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        if missing := [name for name in _HOOK_POINTS if not hasattr(module, name)]:
+            raise XtraError(f"--xtra-loss cannot hook into {script}, which has no {missing[0]}.")
+        _Hook(module, settings, use_labels)
+        module.main()

@@ -1,0 +1,5 @@
+"""Pictures of the parts."""
+
+from .overlay import overlay
+
+__all__ = ["overlay"]
