@@ -1,6 +1,6 @@
 """Rebuild a shipped factor file and its entry in the manifest.
 
-    python weights/build.py {small,base} PHOTOS [--cache DIR]
+python weights/build.py {small,base} PHOTOS [--cache DIR]
 """
 
 import argparse

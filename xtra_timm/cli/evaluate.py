@@ -63,7 +63,10 @@ def run(args: argparse.Namespace) -> None:
 
     data: Any
     if args.task == "sepin":  # any pictures will do, but not the masks that lie beside them
-        data = [found.path for found in find_pictures([args.data / "images" if (args.data / "images").is_dir() else args.data])]
+        data = [
+            found.path
+            for found in find_pictures([args.data / "images" if (args.data / "images").is_dir() else args.data])
+        ]
     else:
         data = evaluation.read_dataset(args.data, getattr(args, "ignore_label", None))
     choice = options.pick(args, "clusters" if args.task == "parts" else "features")

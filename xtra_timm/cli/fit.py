@@ -9,7 +9,9 @@ from . import options
 
 
 def register(commands: Any) -> None:
-    parser = options.new_command(commands, "fit", "Fit the factors to unlabelled pictures; the backbone is frozen.", run)
+    parser = options.new_command(
+        commands, "fit", "Fit the factors to unlabelled pictures; the backbone is frozen.", run
+    )
     parser.add_argument("folders", nargs="+", metavar="FOLDER")
     options.add_output(parser, "MODEL", "the fitted model")
     options.add_model(parser)

@@ -117,6 +117,8 @@ def read_part_polygons(root: Path, files: dict[str, Path], ignore_label: int | N
     names = list(dict.fromkeys(["background", *every_name]))
     samples = {}
     for split, content in splits.items():
-        labels = {i: IGNORE if i == ignore_label else names.index(_without_side(n)) for i, n in content.categories.items()}
+        labels = {
+            i: IGNORE if i == ignore_label else names.index(_without_side(n)) for i, n in content.categories.items()
+        }
         samples[split] = [Sample(image.path, read_mask=partial(_paint, image, labels)) for image in content.images]
     return AnnotatedSet("COCO polygons", samples.get("train", []), samples["test"], names)

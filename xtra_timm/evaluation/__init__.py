@@ -1,6 +1,7 @@
 """Evaluating any plain ViT, with factors or without. Each function returns what `xtra eval --json` prints."""
 
 from ..data.layouts import read_dataset
+from .cache import patch_tokens
 from .factors import evaluate_factors
 from .knn import evaluate_knn, knn_accuracy
 from .linear import evaluate_linear
@@ -16,6 +17,7 @@ __all__ = [
     "evaluate_parts",
     "evaluate_sepin",
     "knn_accuracy",
+    "patch_tokens",
     "read_dataset",
     "score_labels",
     "sepin_scores",

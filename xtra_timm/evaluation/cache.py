@@ -9,12 +9,12 @@ import safetensors.torch
 import torch
 from PIL import Image
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._files import atomic_file
 from ..data.pictures import content_hash, load_picture
 from ..data.preprocess import Preprocess
-from ..models.loading import fingerprint
+from ..models.loading import fingerprint, load_vit, resolve_device
 from ..models.xtra_vit import XtraVisionTransformer, is_factor_key
 
 VERSION = 1  # raise it when loading or preprocessing changes
@@ -76,3 +76,16 @@ def patch_cache(folder: Path, model: XtraVisionTransformer, size: int) -> Featur
         return {"patches": model.forward_patches(preprocess.whole(picture)[None].to(model.factor_token))[1][0].half()}
 
     return FeatureCache(folder, "patches", model, preprocess, compute)
+
+
+def patch_tokens(
+    model: str | nn.Module,
+    size: int = 448,
+    *,
+    device: str | torch.device | None = None,
+    cache: str | os.PathLike[str] | None = None,
+) -> Callable[[Path], Tensor]:
+    """A function from a picture's path to its cached patch tokens `[h, w, D]`, to run another method on them."""
+    vit = load_vit(model)[0].to(resolve_device(device)).eval()
+    features = patch_cache(Path(cache or default_cache_folder()), vit, size)
+    return lambda path: features[Path(path)]["patches"].float()

@@ -21,8 +21,8 @@ def evaluate_factors(
 ) -> dict[str, Any]:
     """Means over whole pictures.
 
-    "residual_ratio" compares maps x factors with each picture's mean patch. "token_match" is the percentage of the parts
-    that appear whose mean patch is nearer to their own token than to any other.
+    "residual_ratio" compares maps x factors with each picture's mean patch. "token_match" is the percentage of the
+    parts that appear whose mean patch is nearer to their own token than to any other.
     """
     vit = load_xtra(model).to(resolve_device(device)).eval()
     preprocess, sums = Preprocess.for_model(vit, size), torch.zeros(5)

@@ -114,6 +114,8 @@ def evaluate_parts(
         return {"method": "k-means", "factors": count} | score_labels(data, labeller, count, background=False)
 
     def label(sample: Sample, loaded: Loaded) -> np.ndarray:
-        return labels_from_maps(vit.mixing(features[sample.path]["patches"][None].to(vit.factor_token))[0], loaded.picture)
+        return labels_from_maps(
+            vit.mixing(features[sample.path]["patches"][None].to(vit.factor_token))[0], loaded.picture
+        )
 
     return {"method": "factors", "factors": vit.num_factors} | score_labels(data, label, vit.num_factors)

@@ -22,7 +22,9 @@ def push(folder: Path, repo_id: str, private: bool) -> str:
     api = HfApi(library_name="xtra-timm")
     try:
         url = api.create_repo(repo_id, private=private, exist_ok=True)
-        api.upload_folder(repo_id=url.repo_id, folder_path=folder, allow_patterns=list(FILES), commit_message="Add model")
+        api.upload_folder(
+            repo_id=url.repo_id, folder_path=folder, allow_patterns=list(FILES), commit_message="Add model"
+        )
     except Exception as error:  # the client's transport errors share no base class
         raise XtraError(
             f"Cannot push to {repo_id} ({first_line(error)}). {folder} is complete. Check `hf auth login` and retry."

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..errors import XtraError
 
 
-def orthonormalize(rows: Tensor, steps: int = 14) -> Tensor:
+def orthonormalize(rows: Tensor, steps: int = 22) -> Tensor:
     """Approach the orthonormal rows nearest to `[B, K, D]` by Newton-Schulz steps.
 
     Unlike an SVD they export to ONNX, and have a finite gradient when a part is absent.

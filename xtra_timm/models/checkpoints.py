@@ -9,7 +9,7 @@ import timm
 import torch
 
 from ..errors import XtraError, first_line
-from .loading import model_args
+from .recorded_args import model_args
 
 FORMAT_VERSION = 1
 LAST = "last.pth.tar"
@@ -42,4 +42,6 @@ def describe_model(model: Any) -> dict[str, Any]:
 
 
 def rebuild_model(description: dict[str, Any]) -> Any:
-    return timm.create_model(description["architecture"], pretrained_cfg_overlay=description["data"], **description["args"])
+    return timm.create_model(
+        description["architecture"], pretrained_cfg_overlay=description["data"], **description["args"]
+    )

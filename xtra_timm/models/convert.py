@@ -39,11 +39,13 @@ def _read_architecture(vit: Any) -> dict[str, Any]:
     block = vit.blocks[0]
     mlp_layer = _layer_name(vit, block.mlp, MLP_LAYERS | {"swiglu_packed": MLP_LAYERS["swiglu_packed"].func})
     hidden = block.mlp.fc2.in_features * (2 if mlp_layer == "swiglu_packed" else 1)
+    activations = {name: get_act_layer(name) for name in ACTIVATIONS}
     norms = {name: get_norm_layer(name) for name in NORMS}
 
     def present(layer: nn.Module) -> bool:
         return not isinstance(layer, nn.Identity)
 
+    is_gelu = type(block.mlp.act) is nn.GELU  # timm's default, which is not its own "gelu" class
     is_layer_norm = type(block.norm1) is nn.LayerNorm
     return {
         "img_size": vit.patch_embed.img_size,
@@ -56,7 +58,7 @@ def _read_architecture(vit: Any) -> dict[str, Any]:
         "num_heads": block.attn.num_heads,
         "mlp_ratio": hidden / vit.embed_dim if hidden % vit.embed_dim == 0 else (hidden + 0.5) / vit.embed_dim,
         "mlp_layer": mlp_layer,
-        "act_layer": _layer_name(vit, block.mlp.act, {name: get_act_layer(name) for name in ACTIVATIONS}),
+        "act_layer": None if is_gelu else _layer_name(vit, block.mlp.act, activations),
         "norm_layer": "layernorm" if is_layer_norm else _layer_name(vit, block.norm1, norms),
         "norm_eps": block.norm1.eps,
         "qkv_bias": block.attn.qkv.bias is not None,

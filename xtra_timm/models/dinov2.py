@@ -72,7 +72,9 @@ def explain_download(hub_id: str, cache_dir: str | Path | None = None) -> Iterat
             remedy = f"Download {url} and save it as {cache / 'snapshots' / revision / FILENAME}"
         raise XtraError(f"Cannot download {repo}, and it is not in the cache. {remedy}") from error
     except SafetensorError as error:
-        raise XtraError(f"The weights of {repo} are damaged ({first_line(error)}). Delete {cache} and retry.") from error
+        raise XtraError(
+            f"The weights of {repo} are damaged ({first_line(error)}). Delete {cache} and retry."
+        ) from error
 
 
 def pin(repo: str) -> str:

@@ -14,7 +14,6 @@ import torch
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 from timm.models import split_model_name_tag
-from timm.models._input import get_model_args
 from torch import nn
 
 from ..errors import XtraError, first_line, nearest
@@ -36,7 +35,9 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
     except RuntimeError:
         raise XtraError(f"{device!r} is not a device. Examples: cpu, cuda, cuda:1, mps.") from None
     if device.type != "cpu" and (
-        accelerator is None or accelerator.type != device.type or (device.index or 0) >= torch.accelerator.device_count()
+        accelerator is None
+        or accelerator.type != device.type
+        or (device.index or 0) >= torch.accelerator.device_count()
     ):
         raise XtraError(f"There is no device {device} on this machine.")
     return device
@@ -142,8 +143,3 @@ def fingerprint(model: nn.Module, include: Callable[[str], bool] = lambda name: 
             digest.update(f"{name} {tensor.shape} {tensor.dtype}".encode())
             digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
-
-
-def model_args(model: nn.Module) -> dict[str, Any]:
-    """The arguments with which `timm.create_model` rebuilds the model under its architecture's name."""
-    return get_model_args(model)

@@ -8,7 +8,6 @@ from ..errors import XtraError
 MAX_STAGES = 3
 
 
-
 def resolve_schedule(
     depth: int,
     num_factors: int | None,
@@ -27,7 +26,9 @@ def resolve_schedule(
         counts = list(factor_schedule)
     stages = len(counts) - 1
     if not 0 <= stages <= MAX_STAGES or counts[-1] < 2 or any(a <= b for a, b in pairwise(counts)):
-        raise XtraError(f"A factor schedule is 1 to {MAX_STAGES + 1} falling token counts, the last 2 or more; got {counts}.")
+        raise XtraError(
+            f"A factor schedule is 1 to {MAX_STAGES + 1} falling token counts, the last 2 or more; got {counts}."
+        )
     if num_factors not in (None, counts[-1]) or num_stages not in (None, stages):
         raise XtraError(f"factor_schedule={counts} contradicts num_factors={num_factors} or num_stages={num_stages}.")
     blocks = [depth * (i + 1) // (stages + 1) for i in range(stages)] if stage_blocks is None else list(stage_blocks)

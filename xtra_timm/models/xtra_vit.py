@@ -11,7 +11,6 @@ from timm.layers import Mlp, SwiGLU, SwiGLUPacked, get_norm_layer, to_2tuple, tr
 from timm.models import VisionTransformer
 from timm.models._features import feature_take_indices
 from timm.models._manipulate import checkpoint
-from timm.models._input import update_model_input_size
 from timm.models.vision_transformer import global_pool_nlc
 from torch import Tensor, nn
 
@@ -21,6 +20,7 @@ from ..layers.attention import OneWayAttention, OneWayBlock
 from ..layers.mixing import MixingHead
 from ..layers.readout import FactorReadout
 from ..layers.resample import fit_to_patches, fold_resize, resample_positions
+from .recorded_args import record_input_size
 from .schedule import resolve_schedule
 
 MLP_LAYERS = {"mlp": Mlp, "swiglu": SwiGLU, "swiglu_packed": SwiGLUPacked}
@@ -175,7 +175,7 @@ class XtraVisionTransformer(VisionTransformer):
                 self.patch_embed.proj.weight.copy_(fold_resize(kernel, self.patch_embed.patch_size))
             for info in self.feature_info:
                 info["reduction"] = self.patch_embed.feat_ratio()
-        update_model_input_size(self, self.patch_embed.img_size, patch_size=patch_size)
+        record_input_size(self, patch_size)
 
     def _patchify(self, x: Tensor) -> Tensor:
         patch_h, patch_w = self.patch_embed.patch_size

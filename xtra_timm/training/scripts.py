@@ -55,7 +55,10 @@ def _as_script(script: Path, args: Sequence[str]) -> Iterator[None]:
         mock.patch.object(sys, "path", [*sys.path, str(script.resolve().parent)]),
         mock.patch.object(DistributedDataParallel, "__init__", init),
     ):
-        yield
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            raise XtraError(f"{script.name} needs the package {error.name}, which is not installed.") from error
 
 
 def run_script(script: Path, args: Sequence[str]) -> None:

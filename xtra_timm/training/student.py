@@ -26,7 +26,9 @@ def resolve_init(name: str, init: str | None) -> str:
 def build_student(settings: LoopSettings, init: str) -> XtraVisionTransformer:
     args: dict[str, Any] = {"drop_path_rate": settings.drop_path, "img_size": settings.size} | settings.model_args
     try:
-        vit = load_model(settings.model, **args)[0] if init == "pretrained" else timm.create_model(settings.model, **args)
+        vit = (
+            load_model(settings.model, **args)[0] if init == "pretrained" else timm.create_model(settings.model, **args)
+        )
     except TypeError as error:
         raise XtraError(f"{settings.model} is not an XTRA model, or model_args is wrong: {error}.") from error
     if not isinstance(vit, XtraVisionTransformer):

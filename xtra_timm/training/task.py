@@ -81,7 +81,7 @@ class XtraTask(ModuleTask):
         if not isinstance(vit, XtraVisionTransformer):
             raise XtraError(f"XTRA's losses need a model with factor tokens, and {type(vit).__name__} has none.")
         first = vit.factor_token
-        super().__init__(device=first.device, dtype=first.dtype, verbose=False)
+        super().__init__(Student(vit, None if teacher is None else teacher.dim, settings).to(first))
         self.settings, self.criterion, self.temperature = settings, criterion, settings.temperature
         # DDP stops at a parameter with no gradient.
         if criterion is None:
@@ -90,14 +90,15 @@ class XtraTask(ModuleTask):
                     parameter.requires_grad_(False)
         if settings.train_maps is False:
             vit.mixing.requires_grad_(False)
-        self.trainable_module = Student(vit, None if teacher is None else teacher.dim, settings).to(first)
         self.teacher = None if teacher is None else teacher.to(first)
         self.average = copy.deepcopy(self.trainable_module).requires_grad_(False) if teacher is None else None
 
     def begin_step(self, epoch: float) -> None:
         start, end = self.settings.temperature_start, self.settings.temperature
         if start is not None:
-            self.temperature = start + (end - start) * min(1.0, epoch / max(self.settings.temperature_warmup_epochs, 1e-9))
+            self.temperature = start + (end - start) * min(
+                1.0, epoch / max(self.settings.temperature_warmup_epochs, 1e-9)
+            )
 
     @torch.no_grad()
     def _teach(self, x: Tensor) -> Tensor:
@@ -133,7 +134,9 @@ class XtraTask(ModuleTask):
             warnings.append(f"Collapse: the maps use only {used} of {count} factors.")
         cosine = means["orthogonality"] / math.sqrt(count * (count - 1))
         if cosine > 0.9:
-            warnings.append(f"Collapse: the factor tokens are nearly one vector (their typical cosine is {cosine:.2f}).")
+            warnings.append(
+                f"Collapse: the factor tokens are nearly one vector (their typical cosine is {cosine:.2f})."
+            )
         return warnings
 
     def update_ema(self, step: int | None = None) -> None:

@@ -1,5 +1,7 @@
 """A frozen teacher, which sees the student's pictures in its own size and normalisation."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from timm.data import resolve_model_data_config
@@ -18,7 +20,7 @@ class FrozenTeacher(nn.Module):
     def __init__(self, source: str | nn.Module, student: dict, size: int | None = None) -> None:
         """`student` is the data config that the pictures follow. `size` overrides the teacher's own."""
         super().__init__()
-        self.model = (load_model(source)[0] if isinstance(source, str) else source).eval().requires_grad_(False)
+        self.model: Any = (load_model(source)[0] if isinstance(source, str) else source).eval().requires_grad_(False)
         own = resolve_model_data_config(self.model)
         self.size = (size, size) if size else tuple(own["input_size"][1:])
         if own["input_size"][0] != len(student["mean"]) and len(student["mean"]) != 1:
@@ -30,7 +32,7 @@ class FrozenTeacher(nn.Module):
         )
         self.register_buffer("scale", std / own_std, persistent=False)
         self.register_buffer("shift", (mean - own_mean) / own_std, persistent=False)
-        self.dim = getattr(self.model, "head_hidden_size", self.model.num_features)
+        self.dim: int = getattr(self.model, "head_hidden_size", self.model.num_features)
 
     def train(self, mode: bool = True) -> "FrozenTeacher":
         return super().train(False)

@@ -34,7 +34,10 @@ class AroundViT(nn.Module):
 class ModuleTask(TrainingTask):
     """A task with one trainable module. timm's base class leaves it out of DDP, and the ranks would drift apart."""
 
-    trainable_module: Any
+    def __init__(self, module: nn.Module) -> None:
+        first = next(module.parameters())
+        super().__init__(device=first.device, dtype=first.dtype, verbose=False)
+        self.trainable_module: Any = module
 
     def prepare_distributed(self, device_ids: list[Any] | None = None, **ddp_kwargs: Any) -> "ModuleTask":
         device_ids = None if self.device.type == "cpu" else device_ids

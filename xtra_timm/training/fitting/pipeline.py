@@ -15,7 +15,8 @@ from ..._progress import progress, say
 from ...data.discovery import find_pictures
 from ...errors import UnreadablePicture, XtraError
 from ...evaluation.cache import FeatureCache, patch_cache
-from ...models.loading import DEFAULT_MODEL, load_vit, model_args, resolve_device
+from ...models.loading import DEFAULT_MODEL, load_vit, resolve_device
+from ...models.recorded_args import model_args
 from ...models.xtra_vit import XtraVisionTransformer, is_factor_key
 from .foreground import fit_foreground
 from .parts import fit_parts

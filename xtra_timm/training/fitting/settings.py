@@ -15,8 +15,8 @@ class FitSettings:
     seed: int = 0
     max_pictures: int = 2000  # a larger folder is sampled
     view_pictures: int = 96  # seen a second time, cropped and mirrored
-    token_pictures: int = 96  # whose keys and values train the factor stream
-    token_steps: int = 48
+    token_pictures: int = 48  # whose keys and values train the factor stream
+    token_steps: int = 24
     token_batch_size: int = 8
     token_lr: float = 2e-3
     factor_weight: float = 0.45

@@ -1,0 +1,151 @@
+import errno
+import os
+import shutil
+
+import numpy as np
+import pytest
+from helpers import PHOTOS, SMALL, figure, oriented, python, save, tiny, write_pictures
+from PIL import Image
+
+from xtra_timm import PartPredictor, XtraError
+from xtra_timm.export import save_model
+
+
+@pytest.fixture
+def parts(xtra, tiny_name, tmp_path):
+    def run(*args, code=0):
+        return xtra("parts", "-o", tmp_path / "out", "--model", tiny_name, "--size", 32, *args, code=code)
+
+    return run
+
+
+def listing(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def stamps(folder):
+    return {path.name: path.stat().st_mtime_ns for path in folder.rglob("*.labels.png")}
+
+
+def test_outputs_are_the_predictors(parts, tmp_path, tiny_name):
+    path = save(figure(0)[0], tmp_path / "in" / "sub" / "a.b.jpg", exif=oriented(6))
+    assert parts(tmp_path / "in", "--arrays").out == ""
+    assert listing(tmp_path / "out") == ["index.html", "sub/a.b.labels.png", "sub/a.b.npz", "sub/a.b.overlay.jpg"]
+    labels, arrays = Image.open(tmp_path / "out/sub/a.b.labels.png"), np.load(tmp_path / "out/sub/a.b.npz")
+    assert labels.mode == "P" and labels.size == (48, 64) and arrays["maps"].shape == (8, 3, 2)
+    for expected in PartPredictor(tiny_name, 32)([path, str(path), Image.open(path)]):
+        assert np.array_equal(labels, expected.labels) and np.array_equal(arrays["factors"], expected.factors)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 2), (9000, 1), (2, 700)])
+def test_extreme_shapes(size):
+    assert PartPredictor(tiny(), 16)(Image.new("RGB", size)).labels.shape == size[::-1]
+
+
+def test_the_predictor_names_bad_input(tmp_path):
+    with pytest.raises(XtraError, match="No such file"):
+        PartPredictor(tiny())(tmp_path / "missing.jpg")
+    with pytest.raises(XtraError, match="a path or a PIL image"):
+        PartPredictor(tiny())(np.zeros((4, 4, 3)))
+    with pytest.raises(XtraError, match="4 channels"):
+        PartPredictor(tiny(in_chans=4))
+
+
+def test_names_never_clash(parts, tmp_path):
+    names = ["x/a.jpg", "x/a.png", "x/A.png", "y/a.jpg", "x/a.jpg.png", "x/" + "n" * 250 + ".png"]
+    for i, name in enumerate(names):
+        save(figure(i, (40 + i, 32))[0], tmp_path / name)
+    parts(tmp_path / "x", tmp_path / "y")
+    parts(save(figure(0, (46, 32))[0], tmp_path / "z" / "a.jpg.webp"))  # a later run, into the same folder
+    assert sorted(Image.open(path).width for path in (tmp_path / "out").glob("*.labels.png")) == list(range(40, 47))
+
+
+def test_unreadable_files_are_named_and_the_rest_finish(parts, tmp_path):
+    good = write_pictures(tmp_path / "in", 2)
+    (tmp_path / "in" / "00 cut.png").write_bytes(good[0].read_bytes()[:200])
+    (tmp_path / "in" / os.fsdecode(b"empty \xff.jpg")).touch()
+    report = parts(tmp_path / "in", tmp_path / "missing.png", code=1).err
+    assert all(name in report for name in ("00 cut.png", "empty", "missing.png", "3 unreadable"))
+    assert set(stamps(tmp_path / "out")) == {"00.labels.png", "01.labels.png"}
+
+
+def test_a_rerun_does_only_what_changed(parts, tmp_path):
+    files, out = write_pictures(tmp_path, 3), tmp_path / "out"  # the output lies inside the input
+
+    def redone(*flags):
+        before = stamps(out)
+        parts(tmp_path, *flags)
+        return sorted(name[:2] for name, stamp in stamps(out).items() if before.get(name) != stamp)
+
+    assert redone() == ["00", "01", "02"] and redone() == []
+    save(figure(9)[0], files[1])
+    (out / "02.overlay.jpg").unlink()
+    assert redone() == ["01", "02"]
+    assert len(redone("--arrays")) == len(redone("--size", 48)) == 3 and not list(out.glob("*.npz"))
+    save_model(tiny(seed=1), tmp_path / "other")
+    assert len(redone("--size", 48, "--model", f"local-dir:{tmp_path / 'other'}")) == 3
+
+
+@pytest.mark.parametrize(("error", "code"), [(OSError(errno.ENOSPC, "No space left"), 1), (KeyboardInterrupt(), 130)])
+def test_an_interruption_leaves_whole_results(parts, tmp_path, monkeypatch, error, code):
+    write_pictures(tmp_path / "in", 3)
+    original, calls = Image.Image.save, []
+
+    def failing(self, file, *args, **options):
+        calls.append(file)
+        if len(calls) == 4:  # the second picture's overlay
+            file.write_bytes(b"half")
+            raise error
+        original(self, file, *args, **options)
+
+    monkeypatch.setattr(Image.Image, "save", failing)
+    assert parts(tmp_path / "in", code=code).err.count("\n") == 1
+    assert listing(tmp_path / "out") == ["00.labels.png", "00.overlay.jpg"]
+    (tmp_path / "out" / ".xtra-partial-0").touch()  # as a kill leaves it
+    assert "1 already done" in parts(tmp_path / "in").err and len(listing(tmp_path / "out")) == 7
+
+
+def test_mistakes_get_one_line(refused, pictures, tiny_name, tmp_path):
+    def fails(*flags, source=pictures, code=1):
+        return refused("parts", source, "-o", tmp_path / "out", "--model", tiny_name, *flags, code=code)
+
+    assert "no pictures" in fails(source=tmp_path)
+    assert "Did you mean 'xtra_vit_base_patch16'" in fails("--model", "xtra_vit_bas_patch16")
+    assert "dinov2_v1" in fails("--model", "xtra_vit_base_patch16.dino")
+    assert "no pretrained weights" in fails("--model", "xtra_vit_tiny_patch16")
+    assert "local-dir:" in fails("--model", tiny_name.removeprefix("local-dir:"))
+    assert "config.json" in fails("--model", f"local-dir:{tmp_path}")
+    assert "at least one patch" in fails("--size", 5)
+    assert "not a device" in fails("--device", "gpu")
+    assert "positive whole number" in fails("--size", "-3", code=2)
+    damaged = shutil.copytree(tiny_name.removeprefix("local-dir:"), tmp_path / "damaged")
+    (damaged / "model.safetensors").write_bytes(b"not weights at all")
+    assert "damaged" in fails("--model", f"local-dir:{damaged}")
+    assert not (tmp_path / "out").exists()
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "index.html").write_text("my page")
+    assert "would be lost" in fails()
+
+
+def test_int8_gives_nearly_the_same_labels(small, parts, tmp_path):
+    parts(PHOTOS / "astronaut.jpg", "--model", SMALL, "--size", 224, "--int8")
+    expected = PartPredictor(small, 224, "cpu")(PHOTOS / "astronaut.jpg").labels
+    assert 0.9 < (np.asarray(Image.open(tmp_path / "out" / "astronaut.labels.png")) == expected).mean() < 1
+
+
+def test_ranks_share_the_pictures(parts, pictures, tiny_name, tmp_path):
+    python("-m", "xtra_timm", "parts", pictures, "-o", tmp_path / "out", "--model", tiny_name, "--size", 32, ranks=2)
+    assert (tmp_path / "out" / "index.html").read_text().count("<figure>") == 16
+    assert "16 already done" in parts(pictures).err
+
+
+def test_fifty_megapixels_take_modest_memory(tiny_name, tmp_path):
+    path = save(figure(0)[0].resize((8660, 5774), Image.Resampling.NEAREST), tmp_path / "big.jpg", exif=oriented(6))
+    code = (
+        "import resource, sys; from xtra_timm.cli import main; assert main(sys.argv[1:]) == 0;"
+        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == 'darwin' else 1024))"
+    )
+    # A child's peak starts from its parent's, so the measured process is a grandchild.
+    relay = "import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]], check=True)"
+    peak = python("-c", relay, "-c", code, "parts", path, "-o", tmp_path, "--model", tiny_name, "--device", "cpu")
+    assert int(peak.stdout) < 2.5e9 and Image.open(tmp_path / "big.labels.png").size == (5774, 8660)

@@ -1,0 +1,47 @@
+import pytest
+import torch
+import two_ranks
+from helpers import python, tiny
+from timm.optim import create_optimizer_v2
+
+from xtra_timm.models.xtra_vit import is_factor_key
+from xtra_timm.training.task import ObjectiveSettings, Student
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    file = tmp_path_factory.mktemp("ranks") / "found.pt"
+    python(two_ranks.__file__, file, ranks=2)
+    return torch.load(file)
+
+
+@pytest.mark.parametrize("case", range(len(two_ranks.CASES)))
+def test_two_ranks_give_the_gradients_of_one(found, case):
+    for shared, alone in zip(found["gradients"][case], two_ranks.gradients(*two_ranks.CASES[case]), strict=True):
+        assert (shared - alone).norm() <= 1e-3 * alone.norm() + 1e-7
+
+
+def test_fine_tuning_and_features_only_run_on_two_ranks(found):
+    assert found["in_step"] == [True] * 4
+
+
+def test_every_parameters_group(found):
+    def groups(module):
+        return two_ranks.groups(module, create_optimizer_v2(module, "adamw", 1.0, 0.1, layer_decay=0.5))
+
+    model = tiny(num_classes=3)
+    depths = {"blocks.0": 3, "blocks.1": 2, "blocks.2": 1, "aggregations.0": 3, "aggregations.1": 2, "head": 0}
+    depths |= {"norm": 1, "mixing": 1, "readout": 1, "": 4}
+    plain = groups(model)
+    for name, parameter in model.named_parameters():
+        decays = parameter.ndim > 1 and not is_factor_key(name) and name not in ("pos_embed", "cls_token")
+        depth = next(depth for prefix, depth in depths.items() if name.startswith(prefix))
+        assert plain[name] == (0.5**depth, 0.1 * decays), name
+    assert found["groups"] == plain
+    wrapped = groups(Student(model, 8, ObjectiveSettings()))
+    assert {name: wrapped[f"vit.{name}"] for name in plain} == plain and wrapped["heads.student.0.weight"] == (1, 0.1)
+
+
+def test_pretrain_runs_under_torchrun(recipe, pictures, tmp_path):
+    done = python("-m", "xtra_timm", "pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(), ranks=2)
+    assert done.stderr.count("Epoch 2/2") == 1 and (tmp_path / "run" / "last.pth.tar").is_file()

@@ -1,0 +1,145 @@
+import json
+import shutil
+import signal
+import tarfile
+
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+from helpers import SMALL, TINY, python, tiny
+
+from xtra_timm.models.checkpoints import read_checkpoint
+from xtra_timm.training import task as task_module
+from xtra_timm.training.loop import LoopSettings
+from xtra_timm.training.student import build_student
+from xtra_timm.training.task import ObjectiveSettings, XtraTask
+from xtra_timm.training.teacher import FrozenTeacher
+
+KILLED_WHILE_SAVING = """
+import os, signal, sys, torch
+from xtra_timm.cli import main
+real = torch.save
+def save(state, path):
+    real(state, path)
+    if state["epoch"] == 2:
+        os.truncate(path, 1000)
+        os.kill(os.getpid(), signal.SIGKILL)
+torch.save = save
+main(sys.argv[1:])
+"""
+
+
+def log(run):
+    return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
+
+
+def test_it_learns_and_logs(xtra, recipe, pictures, tmp_path):
+    config = recipe(
+        epochs=15, log_interval=1, weight_decay_end=0.4, temperature_start=0.04, temperature_warmup_epochs=2
+    )
+    xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", config)
+    rows = log(tmp_path / "run")
+    assert [row["step"] for row in rows] == list(range(30))
+    for key in ("loss_factor", "loss_volume", "orthogonality"):
+        assert rows[-1][key] < rows[0][key]
+    last = rows[-1]
+    assert sum(last[f"usage_{k}"] for k in range(8)) == pytest.approx(1)
+    assert last["loss"] == pytest.approx(last["loss_distill"] + 0.45 * last["loss_factor"] + 0.05 * last["loss_volume"])
+    assert last["lr"] < rows[15]["lr"] > rows[0]["lr"]
+    decay = read_checkpoint(tmp_path / "run" / "last.pth.tar")["optimizer"]["param_groups"]
+    assert [group["weight_decay"] for group in decay] == pytest.approx([0, 0.4], abs=0.01)
+    assert timm.create_model("xtra_vit_tiny_patch16_joint", checkpoint_path=tmp_path / "run" / "last.pth.tar", **TINY)
+
+
+def test_a_run_killed_while_saving_resumes_to_the_same_weights(xtra, recipe, pictures, tmp_path):
+    command = ("pretrain", pictures, "--config", recipe(epochs=4, teacher="ema", ema_decay=0.9, workers=1), "-o")
+    broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
+    assert python("-c", KILLED_WHILE_SAVING, *command, broken, check=False).returncode == -signal.SIGKILL
+    names = ("checkpoint-0.pth.tar", "checkpoint-1.pth.tar", "last.pth.tar")
+    assert [read_checkpoint(broken / name)["epoch"] for name in names] == [0, 1, 1]
+    assert "Resuming after epoch 2" in xtra(*command, broken, "--resume").err
+    xtra(*command, unbroken)
+    ends = [read_checkpoint(run / "last.pth.tar") for run in (broken, unbroken)]
+    for key in ("state_dict", "state_dict_ema", "task_state"):
+        torch.testing.assert_close(ends[0][key], ends[1][key], atol=0, rtol=0)
+    assert log(broken) == log(unbroken)
+
+
+def test_a_non_finite_loss_stops_the_run(xtra, recipe, pictures, tmp_path, monkeypatch):
+    factors, real = iter([1, 1, 1, torch.nan]), task_module.volume_loss
+    monkeypatch.setattr(task_module, "volume_loss", lambda *args: real(*args) * next(factors))
+    done = xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(), code=1)
+    assert "The loss is nan at step 3" in done.err and "last.pth.tar" in done.err
+    checkpoint = read_checkpoint(tmp_path / "run" / "last.pth.tar")
+    assert checkpoint["epoch"] == 0 and all(value.isfinite().all() for value in checkpoint["state_dict"].values())
+
+
+def test_collapse_gets_a_warning():
+    def warnings(model):
+        task = XtraTask(model, None, ObjectiveSettings())
+        return task.review_epoch({k: float(v.detach()) for k, v in task(torch.randn(8, 3, 64, 64), None).items()})
+
+    model = tiny(True)
+    model.mixing.proj.bias.data[0] = -100
+    model.readout.proj.bias.data.fill_(100)
+    assert [("only 1 of 8" in text, "one vector" in text) for text in warnings(model)] == [(True, False), (False, True)]
+    healthy = tiny()
+    healthy.mixing.proj.weight.data.normal_()
+    healthy.mixing.proj.bias.data[0] = 1
+    assert not warnings(healthy)
+
+
+def test_a_run_is_not_overwritten_or_resumed_by_mistake(xtra, refused, recipe, pictures, tmp_path):
+    command = ("pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(amp="bfloat16"))
+    xtra(*command)
+    assert "--resume" in refused(*command)
+    assert "lr=0.001, not 0.5" in refused(*command, "--resume", "--lr", 0.5)
+    assert "do not fill a batch" in refused(*command, "--overwrite", "--batch-size", 64)
+    assert "multiple of 16" in refused(*command, "--overwrite", "--size", 40)
+    assert read_checkpoint(tmp_path / "run" / "last.pth.tar")["epoch"] == 1
+    xtra(*command, "--overwrite", "--epochs", 1)
+    assert [path.name for path in (tmp_path / "run").glob("checkpoint-*")] == ["checkpoint-0.pth.tar"]
+
+
+@pytest.mark.parametrize("packing", ["folder", "tar", "shards"])
+def test_data_sources_skip_and_count_unreadable_files(xtra, recipe, pictures, tmp_path, packing):
+    source = shutil.copytree(pictures, tmp_path / "data" / "train" / "class")
+    (source / "03.png").write_text("damaged")
+    data = tmp_path / "data"
+    if packing != "folder":
+        files, shards = sorted(source.iterdir()), 1 if packing == "tar" else 2
+        for shard in range(shards):
+            with tarfile.open(tmp_path / f"{shard}.tar", "w") as archive:
+                for file in files[shard::shards]:
+                    archive.add(file, file.name)
+        shutil.rmtree(data)
+        data = tmp_path / "0.tar" if packing == "tar" else tmp_path
+    done = xtra("pretrain", data, "-o", tmp_path / "run", "--config", recipe(epochs=1))
+    assert "skipped 1 unreadable" in done.err and log(tmp_path / "run")[-1]["step"] == 1
+
+
+def test_a_teacher_sees_its_own_normalisation_and_size():
+    model, pixels = timm.create_model("test_vit").eval(), torch.rand(2, 3, 32, 32)
+    teacher = FrozenTeacher(model, {"mean": (0.1, 0.2, 0.3), "std": (2.0,) * 3}).train()
+    own = (F.interpolate(pixels, 160, mode="bicubic", antialias=True) - 0.5) / 0.5
+    expected = model.forward_head(model.forward_features(own), pre_logits=True)
+    torch.testing.assert_close(teacher((pixels - torch.tensor([0.1, 0.2, 0.3])[:, None, None]) / 2), expected)
+    assert not model.training
+
+
+def test_an_ema_teacher_follows_the_student():
+    task = XtraTask(tiny(True), None, ObjectiveSettings(teacher_momentum=0.75))
+    before = task.average.vit.cls_token.clone()
+    task.get_eval_model().cls_token.data += 1
+    task.update_ema()
+    torch.testing.assert_close(task.average.vit.cls_token, before + 0.25)
+
+
+def test_a_joint_student_starts_from_dinov2_with_its_last_blocks_trainable(small):
+    student = build_student(LoopSettings(model=f"{SMALL}_joint", trainable_blocks=2), "dinov2")
+    assert torch.equal(student.patch_embed.proj.weight, small.patch_embed.proj.weight)
+    assert torch.equal(student.blocks[5].ls1.gamma, small.blocks[5].ls1.gamma)
+    trained = {name for name, parameter in student.named_parameters() if parameter.requires_grad}
+    assert {name.split(".")[1] for name in trained if name.startswith("blocks")} == {"10", "11"}
+    assert "factor_token" in trained and "pos_embed" not in trained

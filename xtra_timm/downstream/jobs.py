@@ -1,0 +1,102 @@
+"""`xtra finetune`: train on the one loop, then validate; and loading the result."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .._files import write_text
+from ..data.coco import find_coco_files, read_coco_file
+from ..data.layouts import read_dataset
+from ..errors import XtraError
+from ..models.checkpoints import FORMAT_VERSION, LAST, describe_model, read_checkpoint, rebuild_model
+from ..training import ranks
+from ..training.loop import LoopSettings, Trainer, make_loader
+from ..training.run import RESULTS, Run
+from ..training.student import build_student, resolve_init
+from .detect import DetectionTask, Detector, Instances, collate_lists, score_detector
+from .segment import SegmentationCrops, SegmentationTask, Segmenter, score_segmenter
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(LoopSettings):
+    init: str = "pretrained"  # or "dinov2" or "scratch"
+    channels: int = 256  # of the pyramid and the heads
+    proposals: int = 512  # regions sampled in each picture, for detection
+    ignore_label: int | None = None  # for segmentation
+    size: int = 512
+    epochs: int = 20
+    batch_size: int = 8
+    lr: float = 5e-4
+    schedule: str = "linear"
+    warmup_steps: int = 20
+    layer_decay: float | None = 0.3
+    clip_grad: float | None = None
+
+
+def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
+    data = read_dataset(root, settings.ignore_label)
+    if not data.train or data.train[0].read_mask is None:
+        raise XtraError(
+            f"Expected ADE20K's layout in {root}: images/ and annotations/, each with training/ and validation/."
+        )
+    if settings.batch_size < 2 * ranks.world_size():
+        raise XtraError("UPerNet's batch norm needs at least 2 pictures on each rank.")
+    vit = build_student(settings, resolve_init(settings.model, settings.init))
+    head: dict[str, Any] = {"class_names": data.part_names, "channels": settings.channels, "size": settings.size}
+    description = describe_model(vit) | {"head": head}
+    model = Segmenter(vit, **head).to(device)
+    if ranks.world_size() > 1 and device.type != "cpu":
+        torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    loader = make_loader(SegmentationCrops(data, model.preprocess), settings)
+    Trainer(SegmentationTask(model), loader, settings, run, description).train()
+    return score_segmenter(model.eval(), data) if ranks.rank() == 0 else None
+
+
+def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
+    files = find_coco_files(root)
+    if "train" not in files:
+        raise XtraError(
+            f"Expected COCO's layout in {root}: annotations/instances_{{train,val}}2017.json and their folders."
+        )
+    train, test = (read_coco_file(root, files[split]) for split in ("train", "test"))
+    ids = sorted(train.categories)
+    loader = make_loader(Instances(train, ids), settings, collate_lists)
+    vit = build_student(settings, resolve_init(settings.model, settings.init))
+    head: dict[str, Any] = {"class_names": ["background", *(train.categories[i] for i in ids)]}
+    head |= {"channels": settings.channels, "size": settings.size, "proposals": settings.proposals}
+    description = describe_model(vit) | {"head": head}
+    model = Detector(vit, **head).to(device)
+    Trainer(DetectionTask(model), loader, settings, run, description).train()
+    return score_detector(model.eval(), test, ids) if ranks.rank() == 0 else None
+
+
+def finetune(
+    job: str, root: Path, folder: Path, settings: FinetuneSettings, device: str | None, resume: bool, overwrite: bool
+) -> dict[str, Any] | None:
+    """The validation scores; None on all ranks but the first."""
+    if not root.is_dir():
+        raise XtraError(f"No such folder: {root}.")
+    run = Run(folder, job, settings, resume, overwrite)
+    with ranks.joined(device) as rank_device:
+        torch.manual_seed(settings.seed)
+        scores = {"segment": _segment, "detect": _detect}[job](root, settings, run, rank_device)
+    if scores is not None:
+        write_text(folder / RESULTS, json.dumps({"format": FORMAT_VERSION, **scores}, indent=2) + "\n")
+    return scores
+
+
+def load_run(path: str | os.PathLike[str]) -> Segmenter | Detector:
+    """The model of an `xtra finetune` run or checkpoint, in evaluation mode. Its `predict` takes an RGB picture."""
+    path = Path(path)
+    checkpoint = read_checkpoint(path / LAST if path.is_dir() else path)
+    record = getattr(checkpoint["args"], "xtra", {})
+    if record.get("job") not in ("segment", "detect"):
+        raise XtraError(f"{path} is not from `xtra finetune`. Use `xtra export` on it.")
+    kind = Segmenter if record["job"] == "segment" else Detector
+    model = kind(rebuild_model(record["built"]), **record["built"]["head"])
+    model.load_state_dict(checkpoint["state_dict"])
+    return model.eval()
