@@ -64,13 +64,18 @@ class Results:
 
     def __init__(self, name: str, fresh: bool) -> None:
         self.path = RESULTS / f"{name}.json"
-        self.entries = json.loads(self.path.read_text()) if self.path.exists() and not fresh else {}
+        self.done = set() if fresh else set(self._read())
+
+    def _read(self) -> dict[str, Any]:
+        return json.loads(self.path.read_text()) if self.path.exists() else {}
 
     def lacks(self, key: str) -> bool:
-        return key not in self.entries
+        return key not in self.done
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.entries |= {"hardware": hardware(), key: _rounded(value)}
-        print(key, json.dumps(self.entries[key]), flush=True)
-        lines = (f" {json.dumps(name)}: {json.dumps(entry)}" for name, entry in self.entries.items())
+        if "seconds" in json.dumps(value):
+            value = value | {"threads": torch.get_num_threads()}
+        entries = self._read() | {"hardware": hardware(), key: _rounded(value)}
+        print(key, json.dumps(entries[key]), flush=True)
+        lines = (f" {json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items())
         self.path.write_text("{\n" + ",\n".join(lines) + "\n}\n")

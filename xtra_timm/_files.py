@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -53,16 +53,21 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _is_empty(folder: Path) -> bool:
+    return all(entry.name.startswith(PARTIAL_PREFIX) for entry in folder.iterdir())
+
+
 def check_destination(folder: Path, overwrite: bool, marker: str) -> None:
     """Refuse a folder whose contents would be lost.
 
     Even with `overwrite`, only a folder that holds `marker` (so one that such a command wrote) may be replaced.
     """
-    if not folder.exists():
-        return
-    if not folder.is_dir():
-        raise XtraError(f"{folder} is a file; the output must be a folder.")
-    if not any(folder.iterdir()):
+    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    if not nearest.is_dir():
+        raise XtraError(f"{nearest} is a file; the output must be a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise XtraError(f"Cannot write in {nearest}.")
+    if not folder.exists() or _is_empty(folder):
         return
     if not (folder / marker).exists():
         raise XtraError(f"{folder} holds other files (there is no {marker} in it). Choose a new or empty folder.")
@@ -71,18 +76,25 @@ def check_destination(folder: Path, overwrite: bool, marker: str) -> None:
 
 
 @contextmanager
-def atomic_folder(folder: Path, ours: Collection[str]) -> Iterator[Path]:
+def atomic_folder(folder: Path, ours: Sequence[str]) -> Iterator[Path]:
     """Yield a hidden folder to fill, which takes the place of `folder` if the block succeeds.
 
-    Whatever the old folder holds beyond the names in `ours` is carried over.
+    Whatever the old folder holds beyond the names in `ours` is carried over. An empty folder is filled and not
+    replaced, as it may be a mount point or the working directory; the last name in `ours` arrives last.
     """
     folder = folder.resolve()
-    partial = _partial(folder)
+    fill = folder.is_dir() and _is_empty(folder)
+    partial = _partial(folder / "inside" if fill else folder)
     partial.mkdir(parents=True)
     try:
         yield partial
         for file in partial.iterdir():
             sync(file)
+        if fill:
+            for name in ours:
+                if (partial / name).exists():
+                    (partial / name).rename(folder / name)
+            return
         if not folder.exists():
             partial.rename(folder)
             return

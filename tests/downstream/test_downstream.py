@@ -72,3 +72,10 @@ def test_targets_and_scores_stay_aligned_with_turned_pictures(tmp_path, orientat
         pixels, target = Instances(coco, [0, 1])[i]
         left, top, right, bottom = target["boxes"][0].int()
         assert pixels[0, top:bottom, left:right].min() == pixels[0][target["masks"][0] > 0].min() == 1
+
+
+def test_an_error_in_a_loader_worker_is_one_line(refused, config, tiny_name, tmp_path):
+    root = write_ade20k(tmp_path / "data")
+    (root / "classes.txt").write_text("background\nhead\n")
+    settings = config(model=tiny_name, size=32, channels=8, workers=1)
+    assert "has label 2" in refused("finetune", "segment", root, "-o", tmp_path / "run", "--config", settings)

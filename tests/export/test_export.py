@@ -1,4 +1,5 @@
 import argparse
+import os
 import threading
 
 import onnxruntime
@@ -99,3 +100,9 @@ def test_onnx_matches_at_other_sizes(xtra, tmp_path):
         outputs = session.run(["cls", "patches", "factors", "maps", "logits"], {"pixels": x.numpy()})
         for ours, theirs in zip([*model.forward_factors(x)[:4], model(x)], outputs):
             assert theirs == pytest.approx(ours.numpy(), abs=1e-3)
+
+
+def test_an_empty_folder_is_filled_in_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_model(tiny(), ".")
+    assert sorted(os.listdir()) == ["README.md", "config.json", "model.safetensors"]

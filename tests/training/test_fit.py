@@ -40,7 +40,7 @@ def test_it_finds_planted_parts_where_k_means_finds_species():
     for i in range(32):
         labels, (top, left) = torch.zeros(16, 16, dtype=torch.long), torch.randint(2, 6, (2,))
         labels[top : top + 9, left : left + 8] = torch.arange(1, 4).repeat_interleave(3)[:, None]
-        inside = directions[4] + 1.2 * directions[8 + i % 8] + 0.8 * directions[labels]
+        inside = directions[4] + 1.2 * directions[8 + i % 4] + 0.8 * directions[labels]
         clean = torch.where(labels[..., None] > 0, inside, directions[0] + directions[16 + i % 8])
         centres = torch.linspace(-15 / 16, 15 / 16, 16)
         places = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), dim=2)

@@ -1,6 +1,7 @@
 """The `xtra` command. It exits with 0 on success, 1 on bad input, 2 on a usage error and 130 on Ctrl-C."""
 
 import argparse
+import re
 import signal
 import sys
 import threading
@@ -31,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return args.run(args) or 0
     except XtraError as error:
-        say(f"xtra {args.command}: {error}")
+        # A loader's worker sends an error back with its traceback in front.
+        say(f"xtra {args.command}: {re.split(r'xtra_timm[.]errors[.][A-Za-z]+: ', str(error))[-1].strip()}")
     except OSError as error:
         say(f"xtra {args.command}: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
     except KeyboardInterrupt:

@@ -17,7 +17,7 @@ from .onnx import write_onnx
 
 FORMAT_VERSION = 1
 MARKER = "model.safetensors"
-FILES = (MARKER, "config.json", "README.md", "model.onnx", "model.onnx.data")
+FILES = (MARKER, "README.md", "model.onnx", "model.onnx.data", "config.json")
 
 _CARD = """\
 ---
