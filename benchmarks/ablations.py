@@ -24,7 +24,6 @@ CHANGES: dict[str, dict] = {
     "1 stage": {"model_args": {"num_stages": 1}},
     "3 stages": {"model_args": {"num_stages": 3}},
     "volume weight 0.01": {"volume_weight": 0.01},
-    "volume weight 0.1": {"volume_weight": 0.1},
     "factor weight 0.25": {"factor_weight": 0.25},
     "4 factors": {"factors": 4},
     "12 factors": {"factors": 12},

@@ -22,14 +22,19 @@ def seconds(photos: list[Path], out: str, *flags: str) -> float:
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
     results = Results("int8", args.fresh)
-    for folder, stride in (("cub", 3), ("people", 4)):
+    for folder, stride in (("cub", 4), ("people", 8)):
         if results.lacks(folder):
             data = test_only(args.data / folder)
             data = dataclasses.replace(data, test=data.test[::stride])
             with tempfile.TemporaryDirectory() as out:
-                few = paths(data.test[:8])
+                few = paths(data.test[:6])
                 fp32, int8 = seconds(few, f"{out}/fp32"), seconds(few, out, "--int8")
                 seconds(paths(data.test), out, "--int8")
                 ours = score_labels(data, lambda s, _: np.array(Image.open(f"{out}/{s.path.stem}.labels.png")), 8)
             exact, metric = evaluate_parts(BASE, data, cache=args.cache), "nmi" if folder == "cub" else "foreground_nmi"
-            results[folder] = {"pictures": len(data.test), "speedup": fp32 / int8, "fp32": exact[metric], "int8": ours[metric]}
+            results[folder] = {
+                "pictures": len(data.test),
+                "speedup": fp32 / int8,
+                "fp32": exact[metric],
+                "int8": ours[metric],
+            }

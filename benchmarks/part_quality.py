@@ -1,13 +1,25 @@
 """Part discovery with the base model at size 448: as shipped, after `xtra fit`, and k-means on the same features."""
 
+import dataclasses
 import time
+from pathlib import Path
+from typing import Any
 
-from common import BASE, Results, arguments, paths, test_only
+from common import BASE, Results, arguments, paths
 
 from xtra_timm.evaluation import evaluate_parts, patch_tokens, read_dataset
 from xtra_timm.training import FitSettings, fit
 
 FACTORS = {"cars": 12, "cub": 17, "people": 8}
+
+
+def splits(root: Path) -> tuple[Any, Any]:
+    """The data set, and its test split alone. people/ keeps 100 training pictures, the fewest that fit is for."""
+    data = read_dataset(root)
+    if root.name == "people":
+        data = dataclasses.replace(data, train=data.train[:100])
+    return data, dataclasses.replace(data, train=[])
+
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
@@ -15,7 +27,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     results, tokens = Results("part_quality", args.fresh), patch_tokens(BASE, cache=args.cache)
     for folder in args.sets:
-        data, test, count = read_dataset(args.data / folder), test_only(args.data / folder), FACTORS[folder]
+        (data, test), count = splits(args.data / folder), FACTORS[folder]
         if results.lacks(key := f"{folder} shipped"):
             results[key] = evaluate_parts(BASE, data, cache=args.cache)
         if results.lacks(key := f"{folder} k-means"):

@@ -8,11 +8,11 @@ import time
 import numpy as np
 import torch
 import torch.nn.functional as F
-from common import BASE, Results, arguments, paths, test_only
+from common import BASE, Results, arguments, paths
 from ncut_pytorch import Ncut, kway_ncut
-from part_quality import FACTORS
+from part_quality import FACTORS, splits
 
-from xtra_timm.evaluation import patch_tokens, read_dataset, score_labels
+from xtra_timm.evaluation import patch_tokens, score_labels
 
 POINTS = 50_000
 
@@ -40,7 +40,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     results, tokens = Results("peers", args.fresh), patch_tokens(BASE, cache=args.cache)
     for folder in args.sets:
-        data, test, count = read_dataset(args.data / folder), test_only(args.data / folder), FACTORS[folder]
+        (data, test), count = splits(args.data / folder), FACTORS[folder]
         for path in paths(data.train + data.test):  # the backbone's time is the same for all, and is left out
             tokens(path)
         if results.lacks(key := f"{folder} ncut"):

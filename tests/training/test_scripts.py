@@ -94,7 +94,18 @@ def test_the_other_scripts(tmp_path):
     timm.models.save_for_hf(timm.create_model(MODEL[1], num_classes=5, **TINY), tmp_path / "m")
     python(*LAUNCH, CLONE / "validate.py", *name, *COMMON, *data, "--results-file", tmp_path / "v.csv")
     assert next(csv.DictReader((tmp_path / "v.csv").open()))["top5"] == "100.0"
-    python(*LAUNCH, CLONE / "inference.py", "--fullname", *name, *COMMON, *data, "--results-dir", tmp_path, "--results-file", "i")
+    python(
+        *LAUNCH,
+        CLONE / "inference.py",
+        "--fullname",
+        *name,
+        *COMMON,
+        *data,
+        "--results-dir",
+        tmp_path,
+        "--results-file",
+        "i",
+    )
     assert len((tmp_path / "i.csv").read_text().splitlines()) == 17
     out = python(*LAUNCH, CLONE / "benchmark.py", *MODEL, *COMMON, "--bench", "inference", "--num-bench-iter", 5).stdout
     assert json.loads(out.split("--result\n")[1])["infer_samples_per_sec"] > 0

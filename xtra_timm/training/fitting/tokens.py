@@ -47,6 +47,7 @@ def run_stream(model: XtraVisionTransformer, context: Tensor) -> Tensor:
     return stream
 
 
+@torch.enable_grad()
 def fit_tokens(
     model: XtraVisionTransformer, folder: Path, paths: Sequence[Path], size: int, settings: FitSettings
 ) -> None:
