@@ -47,7 +47,7 @@ def parts(photos: list[Path], model: str) -> dict[str, float]:
 
 
 def fit(photos: list[Path], cache: Path) -> dict[str, float]:
-    """A fit's first passes are bare backbone passes over the photos, so they are the baseline. The cache starts empty."""
+    """A fit's first passes are bare backbone passes over the photos, so they are the baseline."""
     original, passes = XtraVisionTransformer.forward_patches, []
 
     def forward(self: XtraVisionTransformer, x: torch.Tensor) -> Any:

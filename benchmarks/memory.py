@@ -1,4 +1,4 @@
-"""Peak memory of `xtra parts` and `xtra fit` at the usual count of pictures and at ten times that; small model, 112 px."""
+"""Peak memory of `xtra parts` and `xtra fit` on the usual count of pictures and ten times it; small model, 112 px."""
 
 import os
 import subprocess
