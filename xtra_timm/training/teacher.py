@@ -14,25 +14,27 @@ from ..models.loading import load_model
 class FrozenTeacher(nn.Module):
     """Gives the pooled features `[B, dim]` of a DINOv2 repository's model, or of any timm model."""
 
+    model: Any
     scale: Tensor
     shift: Tensor
 
     def __init__(self, source: str | nn.Module, student: dict, size: int | None = None) -> None:
         """`student` is the data config that the pictures follow. `size` overrides the teacher's own."""
         super().__init__()
-        self.model: Any = (load_model(source)[0] if isinstance(source, str) else source).eval().requires_grad_(False)
+        model: Any = load_model(source)[0] if isinstance(source, str) else source
+        self.model = model.eval().requires_grad_(False)
         own = resolve_model_data_config(self.model)
         self.size = (size, size) if size else tuple(own["input_size"][1:])
         if own["input_size"][0] != len(student["mean"]) and len(student["mean"]) != 1:
             raise XtraError(f"The teacher takes {own['input_size'][0]} channels; the student {len(student['mean'])}.")
         if self.size != tuple(own["input_size"][1:]) and hasattr(self.model, "set_input_size"):
-            self.model.set_input_size(img_size=self.size)
+            model.set_input_size(img_size=self.size)
         mean, std, own_mean, own_std = (
             torch.tensor(config[key])[:, None, None] for config in (student, own) for key in ("mean", "std")
         )
         self.register_buffer("scale", std / own_std, persistent=False)
         self.register_buffer("shift", (mean - own_mean) / own_std, persistent=False)
-        self.dim: int = getattr(self.model, "head_hidden_size", self.model.num_features)
+        self.dim: int = getattr(model, "head_hidden_size", 0) or model.num_features
 
     def train(self, mode: bool = True) -> "FrozenTeacher":
         return super().train(False)
