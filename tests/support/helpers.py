@@ -127,3 +127,11 @@ def python(*args, ranks=1, check=True, env=None, **options):
     )
     assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
     return done
+
+
+MICRO_VCT = {"img_size": 16, "patch_size": 4, "num_concepts": 4, "embed_dim": 16, "head_dim": 8}
+
+
+def micro_vct(**args):
+    torch.manual_seed(0)
+    return timm.create_model("vct_tiny", **MICRO_VCT | args).eval()

@@ -11,7 +11,7 @@ from helpers import SMALL, TINY, python, tiny
 
 from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.training import task as task_module
-from xtra_timm.training.loop import LoopSettings
+from xtra_timm.training.loop import VitSettings
 from xtra_timm.training.student import build_student
 from xtra_timm.training.task import ObjectiveSettings, XtraTask
 from xtra_timm.training.teacher import FrozenTeacher
@@ -137,7 +137,7 @@ def test_an_ema_teacher_follows_the_student():
 
 
 def test_a_joint_student_starts_from_dinov2_with_its_last_blocks_trainable(small):
-    student = build_student(LoopSettings(model=f"{SMALL}_joint", trainable_blocks=2), "dinov2")
+    student = build_student(VitSettings(model=f"{SMALL}_joint", trainable_blocks=2), "dinov2")
     assert torch.equal(student.patch_embed.proj.weight, small.patch_embed.proj.weight)
     assert torch.equal(student.blocks[5].ls1.gamma, small.blocks[5].ls1.gamma)
     trained = {name for name, parameter in student.named_parameters() if parameter.requires_grad}

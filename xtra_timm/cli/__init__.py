@@ -11,7 +11,7 @@ from typing import NoReturn
 from .._progress import say
 from .._version import __version__
 from ..errors import XtraError
-from . import evaluate, export, finetune, fit, parts, pretrain, timm_script
+from . import evaluate, export, finetune, fit, parts, pretrain, timm_script, vct
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,10 +20,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="xtra", description="Find objects' parts without labels; train and evaluate XTRA models.")
+    parser = _Parser(prog="xtra", description="Find objects' parts without labels; train and evaluate the models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for command in (parts, fit, pretrain, timm_script, finetune, evaluate, export):
+    for command in (parts, fit, pretrain, timm_script, finetune, evaluate, export, vct):
         command.register(commands)
     args = parser.parse_args(argv)
     # Leaving by an exception lets temporary files be removed.

@@ -17,7 +17,7 @@ def register(commands: Any) -> None:
         parser = options.new_command(subparsers, name, summary, run)
         parser.add_argument("data", type=Path, metavar="DATA")
         options.add_model(parser, default=None)
-        parser.add_argument("--trainable-blocks", type=int, metavar="N", help="train only the last N blocks")
+        options.add_trainable_blocks(parser)
         options.add_run_options(parser)
         if name == "segment":
             options.add_ignore_label(parser)

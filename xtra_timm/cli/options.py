@@ -61,6 +61,10 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     existing.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
 
 
+def add_trainable_blocks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trainable-blocks", type=int, metavar="N", help="train only the backbone's last N blocks")
+
+
 def pick(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names}
 

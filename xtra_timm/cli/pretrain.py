@@ -12,7 +12,7 @@ def register(commands: Any) -> None:
     options.add_model(parser, default=None)
     parser.add_argument("--teacher", help="a DINOv2 repository, a timm model, or ema (default: facebook/dinov2-base)")
     parser.add_argument("--init", choices=("pretrained", "dinov2", "scratch"), help="default: pretrained if it exists")
-    parser.add_argument("--trainable-blocks", type=int, metavar="N", help="train only the last N blocks")
+    options.add_trainable_blocks(parser)
     parser.add_argument("--dataset", metavar="NAME", help="one of timm's readers, such as wds/ or hfds/USER/NAME")
     options.add_run_options(parser)
 

@@ -14,7 +14,7 @@ from ..data.layouts import read_dataset
 from ..errors import XtraError
 from ..models.checkpoints import FORMAT_VERSION, LAST, describe_model, read_checkpoint, rebuild_model
 from ..training import ranks
-from ..training.loop import LoopSettings, Trainer, make_loader
+from ..training.loop import Trainer, VitSettings, make_loader
 from ..training.run import RESULTS, Run
 from ..training.student import build_student, resolve_init
 from .detect import DetectionTask, Detector, Instances, collate_lists, score_detector
@@ -22,7 +22,7 @@ from .segment import SegmentationCrops, SegmentationTask, Segmenter, score_segme
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneSettings(LoopSettings):
+class FinetuneSettings(VitSettings):
     init: str = "pretrained"  # or "dinov2" or "scratch"
     channels: int = 256  # of the pyramid and the heads
     proposals: int = 512  # regions sampled in each picture, for detection

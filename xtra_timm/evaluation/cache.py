@@ -21,9 +21,9 @@ VERSION = 1  # raise it when loading or preprocessing changes
 Entry = dict[str, Tensor]
 
 
-def default_cache_folder() -> Path:
+def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
     cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("XTRA_CACHE") or cache_home / "xtra-timm")
+    return Path(given or os.environ.get("XTRA_CACHE") or cache_home / "xtra-timm")
 
 
 def cache_key(model: XtraVisionTransformer, preprocess: Preprocess, backbone_only: bool) -> str:
@@ -87,5 +87,5 @@ def patch_tokens(
 ) -> Callable[[Path], Tensor]:
     """A function from a picture's path to its cached patch tokens `[h, w, D]`, to run another method on them."""
     vit = load_vit(model)[0].to(resolve_device(device)).eval()
-    features = patch_cache(Path(cache or default_cache_folder()), vit, size)
+    features = patch_cache(cache_folder(cache), vit, size)
     return lambda path: features[Path(path)]["patches"].float()

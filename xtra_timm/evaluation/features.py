@@ -18,7 +18,7 @@ from ..data.pictures import load_picture
 from ..data.preprocess import Preprocess
 from ..errors import UnreadablePicture, XtraError
 from ..models.loading import load_vit, resolve_device
-from .cache import Entry, cache_key, default_cache_folder, read_or_compute
+from .cache import Entry, cache_folder, cache_key, read_or_compute
 
 FEATURES = ("backbone", "factors", "both")
 SHARD = 256
@@ -58,7 +58,7 @@ class Embedder:
         self.model.to(self.device).eval()
         self.preprocess = Preprocess.for_model(self.model, size)
         key = cache_key(self.model, self.preprocess, backbone_only=not self.has_factors)
-        self.folder = Path(cache or default_cache_folder()) / f"vectors-{key}"
+        self.folder = cache_folder(cache) / f"vectors-{key}"
 
     def _view(self, view: str) -> Callable[[Image.Image], Tensor]:
         if view == "centre":

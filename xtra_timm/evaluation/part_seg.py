@@ -1,7 +1,6 @@
 """Supervised part segmentation on frozen features (Table 2)."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from ..errors import XtraError
 from ..layers.upsample import strongest
 from ..metrics.clustering import class_ious, contingency
 from ..models.loading import load_vit, resolve_device
-from .cache import default_cache_folder, patch_cache
+from .cache import cache_folder, patch_cache
 from .features import check_features
 from .linear import train_probe
 
@@ -40,7 +39,7 @@ def evaluate_part_seg(
     vit, has_factors = load_vit(model)
     check_features(features, has_factors)
     device = resolve_device(device)
-    patches = patch_cache(Path(cache or default_cache_folder()), vit.to(device).eval(), size)
+    patches = patch_cache(cache_folder(cache), vit.to(device).eval(), size)
 
     def describe(sample: Sample) -> Tensor:
         grid = patches[sample.path]["patches"].to(vit.factor_token)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from ..metrics.kmeans import closeness, kmeans
 from ..metrics.landmarks import centroids, landmark_error
 from ..models.loading import load_vit, resolve_device
 from ..predict import labels_from_maps
-from .cache import FeatureCache, default_cache_folder, patch_cache
+from .cache import FeatureCache, cache_folder, patch_cache
 
 CLUSTER_POINTS = 50_000
 Labeller = Callable[[Sample, Loaded], np.ndarray]
@@ -107,7 +106,7 @@ def evaluate_parts(
     if data.test[0].keypoints is None and data.test[0].read_mask is None:
         raise XtraError(f"Scoring parts needs keypoints or masks, and the {data.layout} layout has neither.")
     vit, has_factors = load_vit(model)
-    features = patch_cache(Path(cache or default_cache_folder()), vit.to(resolve_device(device)).eval(), size)
+    features = patch_cache(cache_folder(cache), vit.to(resolve_device(device)).eval(), size)
     if clusters is not None or not has_factors:
         count = clusters or 8
         labeller = _cluster_labeller(features, data.train or data.test, count, seed)

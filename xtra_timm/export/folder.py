@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from .._files import atomic_folder, check_destination
 from .._version import __version__
 from ..errors import XtraError, first_line
-from ..models.xtra_vit import XtraVisionTransformer
+from ..models.loading import is_vct
 from .onnx import write_onnx
 
 FORMAT_VERSION = 1
@@ -26,11 +26,11 @@ pipeline_tag: {task}
 tags:
 - timm
 - xtra-timm
-- part-discovery
+- {topic}
 ---
 # {name}
 
-A vision transformer with {factors} factor tokens and {attention} attention, made with xtra-timm {version}.
+{summary}, made with xtra-timm {version}.
 
 {facts}
 
@@ -41,20 +41,28 @@ import timm
 import xtra_timm  # registers the architecture
 
 model = timm.create_model("{source}", pretrained=True).eval()
-parts = xtra_timm.PartPredictor(model)("photo.jpg")
+{example}
 ```
 
-The terms of the backbone's weights and of the training pictures apply to these weights.
+The terms of the training pictures, and of any weights that training started from, apply to these weights.
 """
 
 
-def _card(model: XtraVisionTransformer, name: str, source: str, provenance: Mapping[str, Any]) -> str:
+def _card(model: Any, name: str, source: str, provenance: Mapping[str, Any]) -> str:
     facts = {"architecture": model.pretrained_cfg["architecture"], "classes": model.num_classes, **provenance}
+    if is_vct(model):
+        topic, summary = "disentanglement", f"A VCT model with {model.num_concepts} concept tokens"
+        example = f"concepts = model.encode(pixels)  # [B, {model.in_chans}, {model.img_size[0]}, {model.img_size[1]}]"
+    else:
+        attention = "joint" if model.joint else "one-way"
+        topic, example = "part-discovery", 'parts = xtra_timm.PartPredictor(model)("photo.jpg")'
+        summary = f"A vision transformer with {model.num_factors} factor tokens and {attention} attention"
     return _CARD.format(
         task="image-classification" if model.num_classes else "image-feature-extraction",
         name=name,
-        factors=model.num_factors,
-        attention="joint" if model.joint else "one-way",
+        topic=topic,
+        summary=summary,
+        example=example,
         version=__version__,
         facts="\n".join(f"- **{key.replace('_', ' ').capitalize()}:** {value}" for key, value in facts.items()),
         source=source,
@@ -62,7 +70,7 @@ def _card(model: XtraVisionTransformer, name: str, source: str, provenance: Mapp
 
 
 def save_model(
-    model: XtraVisionTransformer,
+    model: Any,
     folder: str | os.PathLike[str],
     *,
     overwrite: bool = False,
@@ -73,7 +81,7 @@ def save_model(
     """Write a folder that `timm.create_model("local-dir:FOLDER", pretrained=True)` loads.
 
     Args:
-        model: An XTRA model from `timm.create_model`, `fit` or `add_factor_tokens`.
+        model: An XTRA or VCT model from `timm.create_model`, `fit` or `add_factor_tokens`.
         folder: It appears whole or not at all.
         overwrite: Replace a model that is already there.
         provenance: Facts for the model card and config.json.

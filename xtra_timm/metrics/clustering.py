@@ -12,15 +12,15 @@ def contingency(truth: np.ndarray, predicted: np.ndarray, rows: int, columns: in
     return np.bincount(cells, minlength=rows * columns).reshape(rows, columns).astype(np.float64)
 
 
-def _entropy(counts: np.ndarray) -> float:
+def entropy(counts: np.ndarray) -> float:
     shares = counts[counts > 0] / counts.sum()
     return float(-(shares * np.log(shares)).sum())
 
 
 def nmi(table: np.ndarray) -> float:
     """Mutual information over the arithmetic mean of the two entropies."""
-    entropies = _entropy(table.sum(axis=0)) + _entropy(table.sum(axis=1))
-    return max(0.0, 2 * (entropies - _entropy(table)) / entropies) if entropies > 0 else 1.0
+    entropies = entropy(table.sum(axis=0)) + entropy(table.sum(axis=1))
+    return max(0.0, 2 * (entropies - entropy(table)) / entropies) if entropies > 0 else 1.0
 
 
 def ari(table: np.ndarray) -> float:

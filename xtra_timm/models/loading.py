@@ -97,13 +97,19 @@ def load_model(name: str, **args: Any) -> tuple[Any, bool]:
             raise XtraError(f"{name} is not a model name. For a model's folder, write local-dir:{name}")
         check_name(name)
         if not timm.get_pretrained_cfg(name).has_weights:
-            with_weights = ", ".join(timm.list_models("xtra_*", pretrained=True))
+            with_weights = ", ".join(
+                timm.list_models("vct_*" if name.startswith("vct_") else "xtra_*", pretrained=True)
+            )
             raise XtraError(f"{name} has no pretrained weights. These do: {with_weights}.")
     elif name.partition(":")[0].replace("_", "-") not in ("hf-hub", "local-dir"):
         raise XtraError(f"Unknown model source in {name!r}; expected local-dir: or hf-hub:.")
     with _explain(name):
         model = timm.create_model(name, pretrained=True, **args).eval()
     return model, isinstance(model, XtraVisionTransformer)
+
+
+def is_vct(model: nn.Module) -> bool:
+    return hasattr(model, "num_concepts")  # not by its class, which XTRA's commands should not have to import
 
 
 def load_vit(source: str | nn.Module) -> tuple[XtraVisionTransformer, bool]:
@@ -119,6 +125,8 @@ def load_xtra(source: str | nn.Module) -> XtraVisionTransformer:
     model, has_factors = load_model(source) if isinstance(source, str) else (source, True)
     if not has_factors or not isinstance(model, XtraVisionTransformer):
         name = source if isinstance(source, str) else type(source).__name__
+        if is_vct(model):
+            raise XtraError(f"{name} has concept tokens, not factor tokens. See `xtra vct --help`.")
         raise XtraError(f"{name} has no factor tokens. Give it some with `xtra fit --model`.")
     return model
 

@@ -1,4 +1,4 @@
-"""Loading pretrained weights: DINOv2 from the Hub, merged with a factor file from this package."""
+"""Loading pretrained weights: the files of this package, and for XTRA their merging with DINOv2 from the Hub."""
 
 import hashlib
 import json
@@ -24,8 +24,8 @@ def weights_folder() -> Path:
     raise XtraError(f"weights/manifest.json is missing from {package}. Reinstall xtra-timm.")
 
 
-def load_factor_file(name: str) -> dict[str, Tensor]:
-    """The shipped factor weights of a tagged model name, checked against the manifest."""
+def shipped_file(name: str) -> Path:
+    """The weight file of a tagged model name, checked against the manifest."""
     folder = weights_folder()
     files = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))["files"]
     for filename, entry in files.items():
@@ -34,8 +34,12 @@ def load_factor_file(name: str) -> dict[str, Tensor]:
             content = path.read_bytes() if path.is_file() else b""
             if hashlib.sha256(content).hexdigest() != entry["sha256"]:
                 raise XtraError(f"{path} is missing or damaged: it does not have its recorded hash. Reinstall it.")
-            return {key: value.float() for key, value in safetensors.torch.load(content).items()}
-    raise XtraError(f"No factor weights ship for {name}, so DINOv2's weights alone would leave them random.")
+            return path
+    raise XtraError(f"No weights ship for {name}, so some of its tensors would stay random.")
+
+
+def load_factor_file(name: str) -> dict[str, Tensor]:
+    return {key: value.float() for key, value in safetensors.torch.load(shipped_file(name).read_bytes()).items()}
 
 
 def _some(keys: list[str]) -> str:

@@ -19,6 +19,7 @@ from ..errors import XtraError
 from ..models.checkpoints import read_checkpoint
 from ..models.loading import DEFAULT_MODEL
 from . import ranks
+from .muon import Muon
 from .run import Run
 from .wrapper import ModuleTask
 
@@ -28,11 +29,10 @@ class LoopSettings:
     model: str = DEFAULT_MODEL
     model_args: dict[str, Any] = field(default_factory=dict)
     size: int = 224
-    trainable_blocks: int | None = None  # the last N; by default the whole backbone
-    drop_path: float = 0.1
     epochs: int = 100
     steps: int | None = None  # stop after this many, if that comes before the last epoch's end
     batch_size: int = 64  # over all ranks
+    optimizer: str = "adamw"  # or "muon"
     lr: float = 5e-4
     min_lr: float = 0.0
     schedule: str = "cosine"  # or "linear"
@@ -44,7 +44,6 @@ class LoopSettings:
     clip_grad: float | None = None
     ema_decay: float | None = None
     amp: str | None = None  # "bfloat16" or "float16"
-    grad_checkpointing: bool = False
     workers: int = 2
     seed: int = 0
     log_interval: int = 10
@@ -57,10 +56,21 @@ class LoopSettings:
         for name in ("workers", "seed", "warmup_epochs", "warmup_steps", "weight_decay", "min_lr"):
             if (value := getattr(self, name)) < 0:
                 raise XtraError(f"{name} cannot be negative; got {value}.")
+        if self.optimizer not in ("adamw", "muon"):
+            raise XtraError(f"optimizer is adamw or muon; got {self.optimizer!r}.")
+        if self.optimizer == "muon" and self.layer_decay is not None:
+            raise XtraError("layer_decay needs the optimizer adamw.")
         if self.schedule not in ("cosine", "linear"):
             raise XtraError(f"schedule is cosine or linear; got {self.schedule!r}.")
         if self.amp not in (None, "bfloat16", "float16"):
             raise XtraError(f"amp is bfloat16, float16 or null; got {self.amp!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VitSettings(LoopSettings):
+    trainable_blocks: int | None = None  # the last N; by default the whole backbone
+    drop_path: float = 0.1
+    grad_checkpointing: bool = False
 
 
 def make_loader(dataset: Any, settings: LoopSettings, collate: Callable[..., Any] | None = None) -> Any:
@@ -82,6 +92,12 @@ def make_loader(dataset: Any, settings: LoopSettings, collate: Callable[..., Any
     )
 
 
+def _make_optimizer(module: torch.nn.Module, settings: LoopSettings) -> torch.optim.Optimizer:
+    if settings.optimizer == "muon":
+        return Muon(module, settings.lr, settings.weight_decay)
+    return create_optimizer_v2(module, "adamw", settings.lr, settings.weight_decay, layer_decay=settings.layer_decay)
+
+
 def _to(value: Any, device: torch.device) -> Any:
     if isinstance(value, dict):
         return {key: _to(item, device) for key, item in value.items()}
@@ -101,9 +117,7 @@ class Trainer:
         if len(loader) == 0:
             raise XtraError("The data set does not fill one batch, or does not know its length. Set num_samples.")
         self.total = min(settings.epochs * len(loader), settings.steps or settings.epochs * len(loader))
-        self.optimizer = create_optimizer_v2(
-            task.trainable_module, "adamw", settings.lr, settings.weight_decay, layer_decay=settings.layer_decay
-        )
+        self.optimizer = _make_optimizer(task.trainable_module, settings)
         self.scheduler, _ = create_scheduler_v2(
             self.optimizer,
             "cosine" if settings.schedule == "cosine" else "poly",

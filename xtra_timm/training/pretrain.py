@@ -15,7 +15,7 @@ from ..data.training_sets import Unlabelled, unlabelled_dataset
 from ..errors import XtraError
 from ..models.checkpoints import describe_model
 from . import ranks
-from .loop import LoopSettings, Trainer, make_loader
+from .loop import Trainer, VitSettings, make_loader
 from .run import Run
 from .student import build_student, resolve_init
 from .task import ObjectiveSettings, XtraTask
@@ -23,7 +23,7 @@ from .teacher import FrozenTeacher
 
 
 @dataclass(frozen=True, kw_only=True)
-class PretrainSettings(LoopSettings, ObjectiveSettings):
+class PretrainSettings(VitSettings, ObjectiveSettings):
     init: str | None = None  # "pretrained", "dinov2" or "scratch"
     dataset: str = ""  # one of timm's readers, such as "wds/"
     num_samples: int | None = None  # for a stream that does not know its length

@@ -35,3 +35,18 @@ def mean_over_ranks(values: Tensor) -> Tensor:
         values = values.clone()
         dist.all_reduce(values)
     return values / world_size()
+
+
+def barrier() -> None:
+    if world_size() > 1:
+        dist.barrier()
+
+
+@contextmanager
+def first_rank_first() -> Iterator[None]:
+    """The other ranks run the block when rank 0 has finished it."""
+    if rank() > 0:
+        barrier()
+    yield
+    if rank() == 0:
+        barrier()

@@ -8,7 +8,7 @@ from ..errors import XtraError
 from ..models.loading import backbone_state, check_name, load_model
 from ..models.pretrained import adapt_patch_size, check_state
 from ..models.xtra_vit import XtraVisionTransformer
-from .loop import LoopSettings
+from .loop import VitSettings
 from .wrapper import train_last_blocks
 
 DINOV2_BY_WIDTH = {384: "facebook/dinov2-small", 768: "facebook/dinov2-base", 1024: "facebook/dinov2-large"}
@@ -23,7 +23,7 @@ def resolve_init(name: str, init: str | None) -> str:
     return init or ("pretrained" if ":" in name or timm.get_pretrained_cfg(name).has_weights else "scratch")
 
 
-def build_student(settings: LoopSettings, init: str) -> XtraVisionTransformer:
+def build_student(settings: VitSettings, init: str) -> XtraVisionTransformer:
     args: dict[str, Any] = {"drop_path_rate": settings.drop_path, "img_size": settings.size} | settings.model_args
     try:
         vit = (

@@ -44,7 +44,7 @@ def _write_result(result: Result, predictor: PartPredictor, settings: str, array
     if result.is_current(record, arrays):
         return False
     picture = load_picture(result.source)
-    result.save(picture, predictor(picture), record, arrays)
+    result.save(picture, predictor._predict(picture), record, arrays)
     return True
 
 

@@ -1,0 +1,76 @@
+"""The VCT models in timm's registry. Their code loads when the first one is made, so that XTRA does not pay for it."""
+
+from typing import Any
+
+from timm.models import build_model_with_cfg, generate_default_cfgs, register_model, resolve_pretrained_cfg
+from torch import Tensor, nn
+
+from .pretrained import check_state, shipped_file
+
+SHIPPED = "vct_tiny.shapes_v1"
+TINY = {
+    "img_size": 32,
+    "patch_size": 8,
+    "num_concepts": 10,
+    "embed_dim": 64,
+    "depth": 2,
+    "decoder_depth": 2,
+    "num_heads": 2,
+    "cross_heads": 2,
+    "head_dim": 32,
+    "mlp_ratio": 2.0,
+    "image_tokenizer": "patch",
+}
+
+
+def _cfg(size: int, **kwargs: Any) -> dict[str, Any]:
+    return {
+        "input_size": (3, size, size),
+        "fixed_input_size": True,
+        "pool_size": None,
+        "crop_pct": 1.0,
+        "interpolation": "bicubic",
+        "mean": (0.5, 0.5, 0.5),
+        "std": (0.5, 0.5, 0.5),
+        "classifier": "head",
+        "num_classes": 0,
+        "license": "apache-2.0",
+        **kwargs,
+    }
+
+
+default_cfgs = generate_default_cfgs({SHIPPED: _cfg(32, file=f"{SHIPPED}.safetensors"), "vct_base.untrained": _cfg(64)})
+
+
+def _checked(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    """timm loads without strictness whenever the head changes."""
+    check_state(state, {k: v for k, v in model.state_dict().items() if not k.startswith("head.")}, "The checkpoint")
+    return state
+
+
+def _create_vct(variant: str, pretrained: bool, args: dict[str, Any]) -> Any:
+    from .vct_model import VctModel
+
+    cfg = resolve_pretrained_cfg(variant, args.pop("pretrained_cfg", None), args.pop("pretrained_cfg_overlay", None))
+    name = f"{variant}.{cfg.tag}"
+    overlay = {"file": str(shipped_file(name))} if pretrained and cfg.file == f"{name}.safetensors" else {}
+    return build_model_with_cfg(
+        VctModel,
+        variant,
+        pretrained,
+        pretrained_cfg=cfg.to_dict() | overlay,
+        pretrained_filter_fn=_checked,
+        **args,
+    )
+
+
+@register_model
+def vct_tiny(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """For a CPU: 10 concepts from patches of 32-pixel pictures."""
+    return _create_vct("vct_tiny", pretrained, TINY | kwargs)
+
+
+@register_model
+def vct_base(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """The paper's size: 20 concepts from a VQ-VAE's tokens of 64-pixel pictures."""
+    return _create_vct("vct_base", pretrained, kwargs)

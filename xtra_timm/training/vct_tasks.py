@@ -1,0 +1,101 @@
+"""What VCT and its VQ-VAE minimise."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.utils import unwrap_model
+from torch import Tensor, nn
+
+from ..layers.image_tokenizers import VqVae
+from ..losses.disentangling import disentangling_loss, swap_one
+from ..losses.spread import spread_loss
+from ..models.vct_model import VctModel
+from .wrapper import ModuleTask
+
+
+@dataclass(frozen=True, kw_only=True)
+class VctObjective:
+    reconstruction_weight: float = 100.0
+    disentangling_weight: float = 1.0
+    spread_weight: float = 0.15
+    concept_noise: float = 0.3  # added to the concepts that are reconstructed from
+    settling_steps: int = 500  # the spread's weight rises over these, and the disentangling loss starts after them
+
+
+def reconstruct(model: VctModel, pixels: Tensor, noise: float = 0.0) -> tuple[Tensor, Tensor]:
+    """The concepts and the reconstruction loss: cross-entropy on a VQ-VAE's codes, or else squared error."""
+    tokens = model.image_tokenizer(pixels)
+    concepts = model.tokenizer(tokens)
+    noisy = concepts + noise * torch.randn_like(concepts)
+    if isinstance(model.image_tokenizer, VqVae):
+        return concepts, F.cross_entropy(model.detokenizer(noisy).mT, model.image_tokenizer.nearest(tokens))
+    return concepts, F.mse_loss(model.decode(noisy), pixels)
+
+
+def swap_loss(model: VctModel, concepts: Tensor) -> Tensor:
+    """The disentangling loss, which trains the concept tokenizer alone."""
+    with torch.no_grad():
+        swapped, slots, moved = swap_one(concepts)
+        tokens = model.image_tokenizer(model.decode(torch.cat([concepts, swapped])))
+    before, after = model.tokenizer(tokens).chunk(2)
+    return disentangling_loss(before, after, slots, moved)
+
+
+class _Losses(nn.Module):
+    """DDP needs every use of the weights within one `forward`."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def no_weight_decay(self) -> set[str]:
+        return {f"model.{name}" for name in getattr(self.model, "no_weight_decay", set)()}
+
+
+class _ConceptLosses(_Losses):
+    def forward(self, pixels: Tensor, noise: float, disentangle: bool) -> dict[str, Tensor]:
+        concepts, reconstruction = reconstruct(self.model, pixels, noise)
+        return {
+            "loss_reconstruction": reconstruction,
+            "loss_disentangling": swap_loss(self.model, concepts) if disentangle else pixels.new_zeros(()),
+            "loss_spread": spread_loss(concepts),
+        }
+
+
+class _VqVaeLosses(_Losses):
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.losses(pixels)
+
+
+class _Task(ModuleTask):
+    def get_eval_model(self, module: nn.Module | None = None, ema: bool = False) -> nn.Module | None:
+        """The model without its wrapper, so that a checkpoint's `state_dict` loads into it."""
+        module = self.get_trainable_module(ema=ema) if module is None else module
+        return None if module is None else unwrap_model(module).model
+
+
+class VctTask(_Task):
+    def __init__(self, model: VctModel, objective: VctObjective, epoch_steps: int) -> None:
+        super().__init__(_ConceptLosses(model))
+        self.objective, self.epoch_steps, self.settled = objective, epoch_steps, 1.0
+
+    def begin_step(self, epoch: float) -> None:
+        self.settled = min(1.0, (round(epoch * self.epoch_steps) + 1) / (self.objective.settling_steps + 1))
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        ours = self.objective
+        terms = self.trainable_module(pixels, ours.concept_noise, ours.disentangling_weight > 0 and self.settled == 1)
+        weights = (ours.reconstruction_weight, ours.disentangling_weight, ours.spread_weight * self.settled)
+        loss = torch.stack([weight * term for weight, term in zip(weights, terms.values())]).sum()
+        return {"loss": loss} | {name: term.detach() for name, term in terms.items()}
+
+
+class VqVaeTask(_Task):
+    def __init__(self, vqvae: VqVae) -> None:
+        super().__init__(_VqVaeLosses(vqvae))
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        reconstruction, quantising = self.trainable_module(pixels)
+        return {"loss": reconstruction + quantising, "loss_reconstruction": reconstruction.detach()}
