@@ -3,38 +3,31 @@
 import dataclasses
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from common import BASE, Results, arguments, paths, test_only
+from common import Results, arguments, paths, test_only, xtra
 from PIL import Image
 
-from xtra_timm.cli import main
-from xtra_timm.evaluation import evaluate_parts, score_labels
+from xtra_timm.evaluation import score_labels
 
 
-def seconds(photos: list[Path], out: str, *flags: str) -> float:
-    """For each picture, from the first result's writing to the last's, which leaves out loading the model."""
-    main(["parts", *map(str, photos), "-o", out, "--device", "cpu", *flags])
-    stamps = [Path(out, f"{photo.stem}.labels.png").stat().st_mtime for photo in photos]
-    return (max(stamps) - min(stamps)) / (len(photos) - 1)
+def measure(data: Any, *flags: str) -> tuple[float, dict]:
+    """The scores, and the seconds from the first result's writing to the last's, which leave out loading the model."""
+    with tempfile.TemporaryDirectory() as out:
+        xtra("parts", *paths(data.test), "-o", out, "--device", "cpu", *flags)
+        files = {path: Path(out, f"{path.stem}.labels.png") for path in paths(data.test)}
+        scores = score_labels(data, lambda sample, _: np.array(Image.open(files[sample.path])), 8)
+        return float(np.ptp([file.stat().st_mtime for file in files.values()])), scores
 
 
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
     results = Results("int8", args.fresh)
-    for folder, stride in (("cub", 4), ("people", 8)):
+    for folder, stride, metric in (("cub", 4, "nmi"), ("people", 8, "foreground_nmi")):
         if results.lacks(folder):
             data = test_only(args.data / folder)
             data = dataclasses.replace(data, test=data.test[::stride])
-            with tempfile.TemporaryDirectory() as out:
-                few = paths(data.test[:6])
-                fp32, int8 = seconds(few, f"{out}/fp32"), seconds(few, out, "--int8")
-                seconds(paths(data.test), out, "--int8")
-                ours = score_labels(data, lambda s, _: np.array(Image.open(f"{out}/{s.path.stem}.labels.png")), 8)
-            exact, metric = evaluate_parts(BASE, data, cache=args.cache), "nmi" if folder == "cub" else "foreground_nmi"
-            results[folder] = {
-                "pictures": len(data.test),
-                "speedup": fp32 / int8,
-                "fp32": exact[metric],
-                "int8": ours[metric],
-            }
+            (slow, fp32), (fast, int8) = measure(data), measure(data, "--int8")
+            scores = {"fp32": fp32[metric], "int8": int8[metric]}
+            results[folder] = {"pictures": len(data.test), "fp32_seconds": slow, "speedup": slow / fast, **scores}

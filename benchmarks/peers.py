@@ -23,7 +23,7 @@ def ncut(tokens, train, test, count: int) -> dict:
     points = (tokens(path).flatten(0, 1) for path in train)
     points = torch.cat([x[torch.randperm(len(x))[: POINTS // len(train)]] for x in points])
     method = Ncut(n_eig=count, device="cpu")
-    _, rotation = kway_ncut(method.fit_transform(F.normalize(points)), ret_R=True)
+    rotation = kway_ncut(method.fit_transform(F.normalize(points)), ret_R=True)
 
     def label(sample, loaded) -> np.ndarray:
         grid = tokens(sample.path)

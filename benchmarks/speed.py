@@ -75,6 +75,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "float16"))
     parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=12, help="of training steps; inference takes twice as many")
     parser.add_argument("--memory-of", choices=STEPS, help="print one step's peak memory, and stop")
     args = parser.parse_args()
     dtype = getattr(torch, args.dtype)
@@ -90,7 +91,8 @@ if __name__ == "__main__":
     with torch.inference_mode():
         if results.lacks(key := f"{setting}: inference"):
             calls = {"timm": theirs, "forward": ours, "forward_factors": ours.forward_factors}
-            results[key] = ratios({name: functools.partial(f, x) for name, f in calls.items()}, 11, args.device)
+            jobs = {name: functools.partial(call, x) for name, call in calls.items()}
+            results[key] = ratios(jobs, 2 * args.rounds, args.device)
         if results.lacks(key := f"{setting}: kernels"):
             with profile() as trace:
                 ours.forward_factors(x)
@@ -98,4 +100,4 @@ if __name__ == "__main__":
             torch.compile(ours.forward_factors, fullgraph=True, backend="eager")(x)  # raises at a graph break
             results[key] = kernels | {"compiles_with_fullgraph": True}
     if results.lacks(key := f"{setting}: training time"):
-        results[key] = ratios({kind: training_step(kind, x) for kind in STEPS}, 5, args.device)
+        results[key] = ratios({kind: training_step(kind, x) for kind in STEPS}, args.rounds, args.device)

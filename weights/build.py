@@ -5,7 +5,6 @@ python weights/build.py {small,base} PHOTOS [--cache DIR]
 
 import argparse
 import hashlib
-import json
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import safetensors.torch
 import timm
-import torch
+from manifest import store
 
 from xtra_timm.data.discovery import pictures_in
 from xtra_timm.data.pictures import content_hash
@@ -23,7 +22,6 @@ from xtra_timm.models.loading import load_model
 from xtra_timm.models.pretrained import adapt_patch_size
 from xtra_timm.models.xtra_vit import is_factor_key
 
-FOLDER = Path(__file__).parent
 TAG = "dinov2_v1"
 FIT_FLAGS = ["--size", "224", "--max-pictures", "1200", "--seed", "0", "--device", "cpu"]
 
@@ -40,15 +38,8 @@ def build(size: str, photos: Path, cache: Path | None) -> None:
         command += ["--model", f"local-dir:{scratch}/start", *(["--cache", str(cache)] if cache else [])]
         subprocess.run(command, check=True)
         fitted = safetensors.torch.load_file(Path(scratch, "fitted", "model.safetensors"))
-    content = safetensors.torch.save({key: value.half() for key, value in fitted.items() if is_factor_key(key)})
-    filename = f"xtra_vit_{size}.{TAG}.safetensors"
-    (FOLDER / filename).write_bytes(content)
-
     pictures = pictures_in(photos)
-    manifest = json.loads((FOLDER / "manifest.json").read_text())
-    manifest["files"][filename] = {
-        "models": [f"xtra_vit_{size}_patch{patch}.{TAG}" for patch in (16, 14)],
-        "sha256": hashlib.sha256(content).hexdigest(),
+    provenance = {
         "backbone": dinov2.pin(backbone),
         "command": f"python weights/build.py {size} PHOTOS",
         "fit_flags": " ".join(FIT_FLAGS),
@@ -57,10 +48,10 @@ def build(size: str, photos: Path, cache: Path | None) -> None:
             "sha256_of_hashes": hashlib.sha256("".join(map(content_hash, pictures)).encode()).hexdigest(),
             "sources": "ImageNet (Deng et al.) and PASCAL VOC (Everingham et al.), without labels",
         },
-        "torch": torch.__version__,
-        "timm": timm.__version__,
     }
-    (FOLDER / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+    factors = {key: value for key, value in fitted.items() if is_factor_key(key)}
+    models = [f"xtra_vit_{size}_patch{patch}.{TAG}" for patch in (16, 14)]
+    store(f"xtra_vit_{size}.{TAG}.safetensors", factors, models, provenance)
 
 
 if __name__ == "__main__":

@@ -62,11 +62,12 @@ def test_any_dinov2_repository_loads(args, tmp_path):
 
 def test_every_shipped_file_is_whole():
     entries = json.loads((ROOT / "weights" / "manifest.json").read_text())["files"]
-    assert {name for entry in entries.values() for name in entry["models"]} == set(timm.list_pretrained("xtra*"))
+    names = {name for entry in entries.values() for name in entry["models"]}
+    assert names == set(timm.list_pretrained(["xtra*", "vct_*"]))
     for filename, entry in entries.items():
         content = (ROOT / "weights" / filename).read_bytes()
         assert hashlib.sha256(content).hexdigest() == entry["sha256"] and len(content) < 25e6
-        for name in entry["models"]:
+        for name in entry["models"] if "backbone" in entry else ():
             model = timm.create_model(name, device="meta")
             assert model.pretrained_cfg["hf_hub_id"] == entry["backbone"]
             expected = {key: value.shape for key, value in model.state_dict().items() if is_factor_key(key)}

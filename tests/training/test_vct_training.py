@@ -15,6 +15,7 @@ from xtra_timm.training.vct_tasks import VctObjective, VctTask
 def vct_recipe(config):
     defaults = {"steps": 6, "epoch_steps": 2, "batch_size": 4, "settling_steps": 1, "log_interval": 1}
     defaults |= {"vqvae_steps": 4, "vqvae_batch_size": 4}
+    defaults |= {"optimizer": "muon", "concept_noise": 0.3, "spread_weight": 0.04, "rate_weight": 0.0004}
     return lambda model_args=(), **settings: config(model_args=MICRO_VCT | dict(model_args), **defaults | settings)
 
 
@@ -82,10 +83,9 @@ def test_a_folder_with_a_bad_file_trains_and_goes_on_from_its_export(xtra, vct_r
     torch.testing.assert_close(state(tmp_path / "more"), state(tmp_path / "run"))
 
 
-def test_without_our_additions_the_loss_is_the_papers():
-    objective = VctObjective(reconstruction_weight=1, spread_weight=0, concept_noise=0, settling_steps=0)
+def test_by_default_the_loss_is_the_papers():
     model, x = micro_vct(), torch.rand(4, 3, 16, 16)
-    task = VctTask(model, objective, 10)
+    task = VctTask(model, VctObjective(reconstruction_weight=1), 10)
     task.begin_step(0)
     terms = task(x)
     expected = (model.decode(model.encode(x)) - x).square().mean() + terms["loss_disentangling"]
@@ -119,6 +119,7 @@ def test_muon_steps_a_matrix_along_its_gradients_polar_factor():
         ("shapes", ["--size", 18], {}, "multiple of patch_size"),
         ("shapes", ["--disentangling-weight", -1], {}, "cannot be negative"),
         ("shapes", [], {"model_args": {"concepts": 3}}, "unexpected keyword argument 'concepts'"),
+        ("shapes", [], {"concept_noise": 0}, "need concept_noise"),
         ("shapes", [], {"drop_path": 0.1}, "Unknown setting"),
     ],
 )

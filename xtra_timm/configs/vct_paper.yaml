@@ -12,9 +12,6 @@ epoch_steps: 1000
 workers: 2
 reconstruction_weight: 1.0
 disentangling_weight: 1.0
-spread_weight: 0.0
-concept_noise: 0.0
-settling_steps: 0
 # A.2 gives the VQ-VAE 200 epochs, and no batch or rate. This is 200 epochs of Shapes3D; scale it for another set.
 vqvae_steps: 750000
 vqvae_batch_size: 128

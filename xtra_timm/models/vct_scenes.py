@@ -3,26 +3,20 @@
 import torch
 from torch import Tensor
 
-from ..errors import XtraError
 from .vct_model import VctModel
-
-
-def _changes(model: VctModel, concepts: Tensor, others: Tensor) -> Tensor:
-    """`[B, M]`: how far each picture moves when one of its concepts is replaced."""
-    before = model.decode(concepts)
-    after = (model.swap(concepts, others, slot) for slot in range(model.num_concepts))
-    return torch.stack([(pixels - before).abs().mean(dim=(1, 2, 3)) for pixels in after], dim=1)
 
 
 @torch.no_grad()
 def background_token(model: VctModel, concepts: Tensor) -> Tensor:
     """The token `[D]` that stands for no object, found in the concepts `[B, M, D]` of some scenes.
 
-    It is the one whose swap with the next scene's changes its picture least.
+    It is the one that, put in every slot, draws most of its own scene. C.2 takes the token whose swap changes nothing,
+    but under a mask decoder that one draws nothing, not even a backdrop.
     """
-    if len(concepts) < 2:
-        raise XtraError("Finding the background token takes at least 2 scenes.")
-    return concepts.flatten(0, 1)[_changes(model, concepts, concepts.roll(1, dims=0)).argmin()]
+    scenes = model.decode(concepts)
+    filled = (model.decode(token[:, None].expand_as(concepts)) for token in concepts.unbind(1))
+    errors = torch.stack([(pixels - scenes).abs().mean(dim=(1, 2, 3)) for pixels in filled], dim=1)
+    return concepts.flatten(0, 1)[errors.argmin()]
 
 
 def decompose(model: VctModel, concepts: Tensor, background: Tensor) -> Tensor:
@@ -33,5 +27,6 @@ def decompose(model: VctModel, concepts: Tensor, background: Tensor) -> Tensor:
 
 def recombine(model: VctModel, first: Tensor, second: Tensor, background: Tensor) -> Tensor:
     """Pictures with the objects of two scenes' concepts. Where both fill one slot, the one that shows more stays."""
-    shown = [_changes(model, concepts, background.expand_as(concepts)) for concepts in (first, second)]
+    empty = model.decode(background.expand_as(first[:1]))
+    shown = [(decompose(model, scene, background) - empty).flatten(2).norm(dim=2) for scene in (first, second)]
     return model.decode(torch.where((shown[1] > shown[0])[..., None], second, first))

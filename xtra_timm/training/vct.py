@@ -29,12 +29,11 @@ from .wrapper import ModuleTask
 class VctSettings(LoopSettings, VctObjective):
     model: str = "vct_tiny"  # from scratch; a tagged name or a model's folder starts from its weights
     size: int | None = None  # type: ignore[assignment]  # by default the model's
-    steps: int | None = 10_000
+    steps: int | None = 3000
     epochs: int = 1_000_000  # so that `steps` ends the run
     epoch_steps: int = 500  # pictures are drawn at random, so an epoch is only the time between checkpoints
     batch_size: int = 32
-    optimizer: str = "muon"
-    lr: float = 3e-3
+    lr: float = 2e-3
     warmup_steps: int = 100
     weight_decay: float = 0.0
     clip_grad: float | None = 1.0
@@ -49,9 +48,11 @@ class VctSettings(LoopSettings, VctObjective):
         for name in ("epoch_steps", "reconstruction_weight", "vqvae_steps", "vqvae_batch_size", "vqvae_lr"):
             if (value := getattr(self, name)) <= 0:
                 raise XtraError(f"{name} must be positive; got {value}.")
-        for name in ("disentangling_weight", "spread_weight", "concept_noise", "settling_steps"):
+        for name in ("disentangling_weight", "spread_weight", "rate_weight", "concept_noise", "settling_steps"):
             if (value := getattr(self, name)) < 0:
                 raise XtraError(f"{name} cannot be negative; got {value}.")
+        if (self.spread_weight or self.rate_weight) and not self.concept_noise:
+            raise XtraError("spread_weight and rate_weight need concept_noise, without which the concepts only shrink.")
 
 
 class _Draws(Dataset):

@@ -9,19 +9,21 @@ from timm.utils import unwrap_model
 from torch import Tensor, nn
 
 from ..layers.image_tokenizers import VqVae
+from ..losses.bottleneck import rate_loss, spread_loss
 from ..losses.disentangling import disentangling_loss, swap_one
-from ..losses.spread import spread_loss
 from ..models.vct_model import VctModel
 from .wrapper import ModuleTask
 
 
 @dataclass(frozen=True, kw_only=True)
 class VctObjective:
-    reconstruction_weight: float = 100.0
+    reconstruction_weight: float = 20.0
     disentangling_weight: float = 1.0
-    spread_weight: float = 0.15
-    concept_noise: float = 0.3  # added to the concepts that are reconstructed from
-    settling_steps: int = 500  # the spread's weight rises over these, and the disentangling loss starts after them
+    # The rest is our bottleneck, which is off by default.
+    concept_noise: float = 0.0  # added to the concepts that are reconstructed from
+    spread_weight: float = 0.0
+    rate_weight: float = 0.0
+    settling_steps: int = 0  # the two costs rise over these, and the disentangling loss starts after them
 
 
 def reconstruct(model: VctModel, pixels: Tensor, noise: float = 0.0) -> tuple[Tensor, Tensor]:
@@ -61,6 +63,7 @@ class _ConceptLosses(_Losses):
             "loss_reconstruction": reconstruction,
             "loss_disentangling": swap_loss(self.model, concepts) if disentangle else pixels.new_zeros(()),
             "loss_spread": spread_loss(concepts),
+            "loss_rate": rate_loss(concepts, noise) if noise else pixels.new_zeros(()),
         }
 
 
@@ -79,15 +82,17 @@ class _Task(ModuleTask):
 class VctTask(_Task):
     def __init__(self, model: VctModel, objective: VctObjective, epoch_steps: int) -> None:
         super().__init__(_ConceptLosses(model))
-        self.objective, self.epoch_steps, self.settled = objective, epoch_steps, 1.0
+        self.objective, self.epoch_steps, self.step = objective, epoch_steps, 0
 
     def begin_step(self, epoch: float) -> None:
-        self.settled = min(1.0, (round(epoch * self.epoch_steps) + 1) / (self.objective.settling_steps + 1))
+        self.step = round(epoch * self.epoch_steps)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         ours = self.objective
-        terms = self.trainable_module(pixels, ours.concept_noise, ours.disentangling_weight > 0 and self.settled == 1)
-        weights = (ours.reconstruction_weight, ours.disentangling_weight, ours.spread_weight * self.settled)
+        settled = min(1.0, (self.step + 1) / (ours.settling_steps + 1))
+        terms = self.trainable_module(pixels, ours.concept_noise, ours.disentangling_weight > 0 and settled == 1)
+        weights = [ours.reconstruction_weight, ours.disentangling_weight]
+        weights += [ours.spread_weight * settled, ours.rate_weight * settled]
         loss = torch.stack([weight * term for weight, term in zip(weights, terms.values())]).sum()
         return {"loss": loss} | {name: term.detach() for name, term in terms.items()}
 

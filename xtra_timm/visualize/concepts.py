@@ -85,6 +85,6 @@ def draw_sheets(model: VctModel, pixels: Tensor, sample: Tensor, slots: list[int
         alone = vct_scenes.decompose(model, source, background).unbind(1)
         both = vct_scenes.recombine(model, source, target, background)
         sheets["masks.png"] = head + _masks(model, source)
-        sheets["scenes.png"] = head + [(f"token {k} alone", alone[k]) for k in slots]
+        sheets["scenes.png"] = head + [(f"only {k}", alone[k]) for k in slots]
         sheets["scenes.png"] += [("target", targets), ("recombined", both)]
     return {name: _sheet(rows) for name, rows in sheets.items()}
