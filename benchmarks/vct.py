@@ -17,7 +17,10 @@ def runs(cars3d: Path | None) -> dict[str, tuple[object, list[object] | None, li
             table[f"{config}-with-{seed}"] = ("shapes", flags, MIG)
             table[f"{config}-without-{seed}"] = ("shapes", [*flags, "--disentangling-weight", 0], MIG)
     table["scenes"] = ("scenes", ["--config", "vct_scenes_cpu"], [])
-    return table | ({"cars3d": (cars3d, [], [*MIG, "betavae", "factorvae"])} if cars3d else {})
+    if cars3d:
+        table["cars3d"] = (cars3d, [], [*MIG, "betavae", "factorvae"])
+        table["cars3d-bottleneck"] = (cars3d, ["--config", "vct_shapes_cpu"], [*MIG, "betavae", "factorvae"])
+    return table
 
 
 if __name__ == "__main__":
