@@ -14,7 +14,7 @@ from manifest import store
 from xtra_timm.export.source import load_source
 from xtra_timm.models.vct import SHIPPED
 
-FLAGS = ["--config", "vct_shapes_cpu", "--steps", "10000", "--seed", "1", "--device", "cpu"]
+FLAGS = ["--config", "vct_shapes_cpu", "--steps", "10000", "--seed", "2", "--device", "cpu"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
