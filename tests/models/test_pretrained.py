@@ -17,6 +17,7 @@ from helpers import PHOTOS, ROOT, SMALL
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.data.pictures import load_picture
 from xtra_timm.data.preprocess import Preprocess
+from xtra_timm.data.synthetic import draw_shapes
 from xtra_timm.evaluation import evaluate_factors
 from xtra_timm.models import dinov2, pretrained
 from xtra_timm.models.loading import load_model
@@ -24,6 +25,7 @@ from xtra_timm.models.xtra_vit import is_factor_key
 
 REPO = "facebook/dinov2-small"
 FILES = sorted(PHOTOS.glob("*.jpg"))
+RELEASED = json.loads((Path(__file__).parent / "released_outputs.json").read_text())
 
 
 def crops(model, size):
@@ -75,10 +77,22 @@ def test_every_shipped_file_is_whole():
 
 
 def test_released_weights_give_their_stored_outputs(small):
-    stored = json.loads((Path(__file__).parent / "released_outputs.json").read_text())[f"{SMALL}.dinov2_v1"]
+    stored = RELEASED[f"{SMALL}.dinov2_v1"]
     parts = PartPredictor(small, 224, "cpu")(PHOTOS / "astronaut.jpg")
     assert parts.maps.mean(axis=(1, 2)) == pytest.approx(stored["mean_maps"], abs=3e-3)
     assert parts.factors[0, :8] == pytest.approx(stored["first_factor"], abs=3e-3)
+
+
+@pytest.mark.parametrize(("factor", "token"), [(0, 6), (1, 9), (2, 7)], ids=["floor", "wall", "object"])
+@torch.no_grad()
+def test_released_concepts_swap_one_colour(factor, token):
+    model = timm.create_model("vct_tiny.shapes_v1", pretrained=True).eval()
+    factors = torch.tensor([[0, 3, 6, 7, 0, 2], [5, 8, 1, 7, 0, 2], [0, 3, 6, 7, 0, 2]])
+    factors[2, factor] = factors[1, factor]
+    source, target, expected = (2 * draw_shapes(factors, 32) - 1).split(1)
+    stored = RELEASED["vct_tiny.shapes_v1"]["concept_means"]
+    assert model.encode(source)[0].mean(dim=1).tolist() == pytest.approx(stored, abs=1e-3)
+    assert F.l1_loss(model.swap(source, target, token), expected) < 0.3 * F.l1_loss(source, expected)
 
 
 def test_a_head_is_one_factor_in_a_person_and_a_cat(small):
