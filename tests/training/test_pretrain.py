@@ -66,6 +66,14 @@ def test_a_run_killed_while_saving_resumes_to_the_same_weights(xtra, recipe, pic
     assert log(broken) == log(unbroken)
 
 
+def test_a_run_that_names_no_optimizer_resumes_with_adamw(xtra, refused, recipe, pictures, tmp_path):
+    command, record = ("pretrain", pictures, "-o", tmp_path / "run", "--config"), tmp_path / "run" / "run.json"
+    xtra(*command, recipe(epochs=1))
+    record.write_text(json.dumps({k: v for k, v in json.loads(record.read_text()).items() if k != "optimizer"}))
+    assert "optimizer='adamw', not 'muon'" in refused(*command, recipe(optimizer="muon"), "--resume")
+    assert "Resuming after epoch 1" in xtra(*command, recipe(), "--resume").err
+
+
 def test_a_non_finite_loss_stops_the_run(xtra, recipe, pictures, tmp_path, monkeypatch):
     factors, real = iter([1, 1, 1, torch.nan]), task_module.volume_loss
     monkeypatch.setattr(task_module, "volume_loss", lambda *args: real(*args) * next(factors))

@@ -17,6 +17,7 @@ SETTINGS = "run.json"
 LOG = "log.jsonl"
 RESULTS = "results.json"
 MAY_CHANGE = ("workers", "epochs", "steps", "log_interval", "grad_checkpointing", "keep_checkpoints")
+UNRECORDED = {"optimizer": "adamw"}  # what a run that does not name these used
 
 
 class SafeSaver(CheckpointSaver):
@@ -48,7 +49,7 @@ class Run:
             raise XtraError(f"{folder} already holds a run. Pass --resume to continue it, or --overwrite.")
         check_destination(folder, True, SETTINGS)
         if self.resuming:
-            stored = json.loads(read_text(folder / SETTINGS))
+            stored = UNRECORDED | json.loads(read_text(folder / SETTINGS))
             for key, value in self.record.items():
                 if key not in (*MAY_CHANGE, "format") and stored.get(key, value) != value:
                     raise XtraError(f"Cannot resume {folder}: it has {key}={stored[key]!r}, not {value!r}.")
