@@ -17,7 +17,6 @@ SETTINGS = "run.json"
 LOG = "log.jsonl"
 RESULTS = "results.json"
 MAY_CHANGE = ("workers", "epochs", "steps", "log_interval", "grad_checkpointing", "keep_checkpoints")
-UNRECORDED = {"optimizer": "adamw"}  # what a run that does not name these used
 
 
 class SafeSaver(CheckpointSaver):
@@ -37,19 +36,24 @@ class SafeSaver(CheckpointSaver):
             raise
 
 
+def _as_recorded(settings: Any) -> dict[str, Any]:
+    return json.loads(json.dumps(dataclasses.asdict(settings)))
+
+
 class Run:
     """Checks a folder at once, and changes it only in `begin`, when everything else has loaded."""
 
     def __init__(self, folder: Path, job: str, settings: Any, resume: bool = False, overwrite: bool = False) -> None:
         self.folder = folder
-        self.record = json.loads(json.dumps({"format": FORMAT_VERSION, "job": job, **dataclasses.asdict(settings)}))
+        self.record = {"format": FORMAT_VERSION, "job": job, **_as_recorded(settings)}
         exists = (folder / SETTINGS).is_file()
         self.resuming = resume and exists and self.last.is_file()
         if exists and self.last.is_file() and not (resume or overwrite):
             raise XtraError(f"{folder} already holds a run. Pass --resume to continue it, or --overwrite.")
         check_destination(folder, True, SETTINGS)
         if self.resuming:
-            stored = UNRECORDED | json.loads(read_text(folder / SETTINGS))
+            # A run that is older than a setting ran as its default does.
+            stored = _as_recorded(type(settings)()) | json.loads(read_text(folder / SETTINGS))
             for key, value in self.record.items():
                 if key not in (*MAY_CHANGE, "format") and stored.get(key, value) != value:
                     raise XtraError(f"Cannot resume {folder}: it has {key}={stored[key]!r}, not {value!r}.")
