@@ -91,9 +91,13 @@ class VctTask(_Task):
         ours = self.objective
         settled = min(1.0, (self.step + 1) / (ours.settling_steps + 1))
         terms = self.trainable_module(pixels, ours.concept_noise, ours.disentangling_weight > 0 and settled == 1)
-        weights = [ours.reconstruction_weight, ours.disentangling_weight]
-        weights += [ours.spread_weight * settled, ours.rate_weight * settled]
-        loss = torch.stack([weight * term for weight, term in zip(weights, terms.values())]).sum()
+        weights = {
+            "loss_reconstruction": ours.reconstruction_weight,
+            "loss_disentangling": ours.disentangling_weight,
+            "loss_spread": ours.spread_weight * settled,
+            "loss_rate": ours.rate_weight * settled,
+        }
+        loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
         return {"loss": loss} | {name: term.detach() for name, term in terms.items()}
 
 
