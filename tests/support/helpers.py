@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import timm
 import torch
 from PIL import Image, ImageDraw
@@ -17,6 +18,8 @@ ROOT = Path(__file__).parents[2]
 PHOTOS = ROOT / "docs" / "photos"
 SMALL = "xtra_vit_small_patch16"
 TINY = {"embed_dim": 32, "depth": 3, "num_heads": 2, "pos_embed_grid": 4}
+TIMM_REPO = Path(os.environ.get("TIMM_REPO", "")).resolve()
+needs_timm_scripts = pytest.mark.skipif("TIMM_REPO" not in os.environ, reason="TIMM_REPO names no clone of timm")
 
 
 def tiny(joint=False, seed=0, **args):

@@ -2,18 +2,14 @@
 
 import csv
 import json
-import os
-from pathlib import Path
 
 import pytest
 import timm
 import torch
-from helpers import TINY, python, write_image_folder
+from helpers import TIMM_REPO, TINY, needs_timm_scripts, python, write_image_folder
 
 from xtra_timm.models.checkpoints import read_checkpoint
 
-CLONE = Path(os.environ.get("TIMM_REPO", ""))
-needs_clone = pytest.mark.skipif("TIMM_REPO" not in os.environ, reason="TIMM_REPO names no clone of timm")
 MODEL = ["--model", "xtra_vit_tiny_patch16", "--model-kwargs", *(f"{k}={v}" for k, v in TINY.items())]
 COMMON = ["--img-size", 32, "--device", "cpu", "-b", 4]
 LAUNCH = ["-m", "xtra_timm", "timm"]
@@ -39,10 +35,10 @@ def test_the_launcher_passes_on_what_is_not_its_own(xtra, refused, tmp_path):
     assert "unknown flag --xtra-los" in refused("timm", script, "--xtra-los", code=2)
 
 
-@needs_clone
+@needs_timm_scripts
 def test_stock_training_resumes_and_exports(xtra, flags, tmp_path):
     extras = "--num-classes 2 --layer-decay 0.7 --model-ema --mixup 0.5 --amp --amp-dtype bfloat16 --gp factor"
-    command = [CLONE / "train.py", "--device-modules", "xtra_timm", *flags, *extras.split()]
+    command = [TIMM_REPO / "train.py", "--device-modules", "xtra_timm", *flags, *extras.split()]
     last = tmp_path / "run" / "last.pth.tar"
     python(*command)
     python(*command, "--epochs", 2, "--resume", last)
@@ -54,15 +50,15 @@ def test_stock_training_resumes_and_exports(xtra, flags, tmp_path):
     )
 
 
-@needs_clone
+@needs_timm_scripts
 def test_table_12_on_two_cpu_ranks(flags, tmp_path, tiny_name):
     config = ["-c", "finetune_in1k", "--model", tiny_name]
-    python(*LAUNCH, CLONE / "train.py", *flags, *config, ranks=2)
+    python(*LAUNCH, TIMM_REPO / "train.py", *flags, *config, ranks=2)
     args = read_checkpoint(tmp_path / "run" / "last.pth.tar")["args"]
     assert (args.layer_decay, args.lr, args.world_size) == (0.65, 5e-4, 2)
 
 
-@needs_clone
+@needs_timm_scripts
 @pytest.mark.parametrize(
     ("extras", "ranks"),
     [
@@ -71,7 +67,7 @@ def test_table_12_on_two_cpu_ranks(flags, tmp_path, tiny_name):
     ],
 )
 def test_the_hook(flags, tmp_path, tiny_name, extras, ranks):
-    command = [*LAUNCH, CLONE / "train.py", "--xtra-loss", *flags, "--xtra-teacher", tiny_name, *extras.split()]
+    command = [*LAUNCH, TIMM_REPO / "train.py", "--xtra-loss", *flags, "--xtra-teacher", tiny_name, *extras.split()]
     assert "loss_distill" in python(*command, ranks=ranks).stderr
     last = tmp_path / "run" / "last.pth.tar"
     python(*command, "--epochs", 2, "--resume", last)
@@ -81,22 +77,22 @@ def test_the_hook(flags, tmp_path, tiny_name, extras, ranks):
     timm.create_model("xtra_vit_tiny_patch16", checkpoint_path=last, num_classes=2 * (ranks == 2), **TINY)
 
 
-@needs_clone
+@needs_timm_scripts
 def test_the_hook_refuses_mixup(flags):
-    done = python(*LAUNCH, CLONE / "train.py", *flags, "--xtra-loss", "--mixup", 0.2, check=False)
+    done = python(*LAUNCH, TIMM_REPO / "train.py", *flags, "--xtra-loss", "--mixup", 0.2, check=False)
     assert done.returncode == 1 and done.stderr.startswith("xtra timm: --xtra-loss cannot run with --mixup")
 
 
-@needs_clone
+@needs_timm_scripts
 def test_the_other_scripts(tmp_path):
     data = ["--data-dir", write_image_folder(tmp_path / "data"), "--num-classes", 5, "-j", 1]
     name = ["--model", f"local-dir:{tmp_path / 'm'}"]
     timm.models.save_for_hf(timm.create_model(MODEL[1], num_classes=5, **TINY), tmp_path / "m")
-    python(*LAUNCH, CLONE / "validate.py", *name, *COMMON, *data, "--results-file", tmp_path / "v.csv")
+    python(*LAUNCH, TIMM_REPO / "validate.py", *name, *COMMON, *data, "--results-file", tmp_path / "v.csv")
     assert next(csv.DictReader((tmp_path / "v.csv").open()))["top5"] == "100.0"
     python(
         *LAUNCH,
-        CLONE / "inference.py",
+        TIMM_REPO / "inference.py",
         "--fullname",
         *name,
         *COMMON,
@@ -107,5 +103,7 @@ def test_the_other_scripts(tmp_path):
         "i",
     )
     assert len((tmp_path / "i.csv").read_text().splitlines()) == 17
-    out = python(*LAUNCH, CLONE / "benchmark.py", *MODEL, *COMMON, "--bench", "inference", "--num-bench-iter", 5).stdout
+    out = python(
+        *LAUNCH, TIMM_REPO / "benchmark.py", *MODEL, *COMMON, "--bench", "inference", "--num-bench-iter", 5
+    ).stdout
     assert json.loads(out.split("--result\n")[1])["infer_samples_per_sec"] > 0
