@@ -9,7 +9,7 @@ import timm
 from common import SMALL, Results, arguments, paths, test_only
 
 from xtra_timm.evaluation import evaluate_factors, evaluate_knn, read_dataset
-from xtra_timm.training import FitSettings, fit
+from xtra_timm.parts import FitSettings, fit
 
 SIZE = 96
 DEFAULT = FitSettings(size=SIZE, max_pictures=256, view_pictures=64, token_pictures=256, token_steps=80)

@@ -8,7 +8,7 @@ from typing import Any
 from common import BASE, Results, arguments, paths
 
 from xtra_timm.evaluation import evaluate_parts, patch_tokens, read_dataset
-from xtra_timm.training import FitSettings, fit
+from xtra_timm.parts import FitSettings, fit
 
 FACTORS = {"cars": 12, "cub": 17, "people": 8}
 

@@ -4,7 +4,7 @@ from xtra_timm import XtraError
 from xtra_timm.configs import FOLDER, load_settings
 from xtra_timm.downstream.jobs import FinetuneSettings
 from xtra_timm.training.pretrain import PretrainSettings
-from xtra_timm.training.vct import VctSettings
+from xtra_timm.vct.train import VctSettings
 
 
 def load(tmp_path, content, **flags):
@@ -23,9 +23,12 @@ def test_files_as_people_write_them(tmp_path):
     ("content", "message"),
     [
         (b"warmup_epoch: 3", "Did you mean 'warmup_epochs'"),
-        (b"epochs: 2.5", "must be int"),
-        (b"lr: fast", "must be float"),
-        (b"lr: -1", "must be positive"),
+        (b"epochs: 2.5", "'epochs' is 2.5, but it should be a valid integer"),
+        (b"lr: fast", "valid number"),
+        (b"lr: -1", "greater than 0"),
+        (b"lr: .nan", "finite"),
+        (b"workers: no", "should be a number"),
+        (b"optimizer: sgd", "'adamw' or 'muon'"),
         (b"- a", "key: value"),
         (b"a: [", "not valid YAML"),
         (b"lr: !!python/object/apply:os.getcwd []", "not valid YAML"),

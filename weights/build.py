@@ -18,7 +18,7 @@ from xtra_timm.data.discovery import pictures_in
 from xtra_timm.data.pictures import content_hash
 from xtra_timm.export import save_model
 from xtra_timm.models import dinov2
-from xtra_timm.models.loading import load_model
+from xtra_timm.models.loading import open_model
 from xtra_timm.models.pretrained import adapt_patch_size
 from xtra_timm.models.xtra_vit import is_factor_key
 
@@ -31,7 +31,7 @@ def build(size: str, photos: Path, cache: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         # `xtra fit` replaces every factor weight, so the start needs none.
         start = timm.create_model(f"xtra_vit_{size}_patch16")
-        state = adapt_patch_size(load_model(backbone)[0].state_dict(), start)
+        state = adapt_patch_size(open_model(backbone).model.state_dict(), start)
         start.load_state_dict({key: value for key, value in state.items() if not is_factor_key(key)}, strict=False)
         save_model(start, Path(scratch, "start"))
         command = [sys.executable, "-m", "xtra_timm", "fit", str(photos), "-o", f"{scratch}/fitted", *FIT_FLAGS]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from manifest import store
 
-from xtra_timm.export.source import load_source
+from xtra_timm.models.loading import open_model
 from xtra_timm.models.vct import SHIPPED
 
 FLAGS = ["--config", "vct_shapes_cpu", "--steps", "10000", "--seed", "2", "--device", "cpu"]
@@ -27,4 +27,4 @@ if __name__ == "__main__":
         "train_flags": " ".join(FLAGS),
         "pictures": "the built-in shapes, without their held-out seventh or their factors",
     }
-    store(f"{SHIPPED}.safetensors", load_source(run)[0].state_dict(), [SHIPPED], provenance)
+    store(f"{SHIPPED}.safetensors", open_model(run).model.state_dict(), [SHIPPED], provenance)

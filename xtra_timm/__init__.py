@@ -7,14 +7,14 @@ from .errors import XtraError
 from .models import FactorOutput, XtraVisionTransformer, add_factor_tokens
 
 if TYPE_CHECKING:
-    from .predict import PartPredictor
+    from .parts.predictor import PartPredictor
 
 __all__ = ["FactorOutput", "PartPredictor", "XtraError", "XtraVisionTransformer", "__version__", "add_factor_tokens"]
 
 
 def __getattr__(name: str) -> Any:
     if name == "PartPredictor":  # on first use, so that registering the models loads nothing else
-        from .predict import PartPredictor
+        from .parts.predictor import PartPredictor
 
         return PartPredictor
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

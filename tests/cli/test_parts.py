@@ -113,7 +113,6 @@ def test_mistakes_get_one_line(refused, pictures, tiny_name, tmp_path):
     assert "Did you mean 'xtra_vit_base_patch16'" in fails("--model", "xtra_vit_bas_patch16")
     assert "dinov2_v1" in fails("--model", "xtra_vit_base_patch16.dino")
     assert "no pretrained weights" in fails("--model", "xtra_vit_tiny_patch16")
-    assert "local-dir:" in fails("--model", tiny_name.removeprefix("local-dir:"))
     assert "config.json" in fails("--model", f"local-dir:{tmp_path}")
     assert "at least one patch" in fails("--size", 5)
     assert "not a device" in fails("--device", "gpu")

@@ -7,7 +7,7 @@ from helpers import micro_vct, write_pictures
 from PIL import Image
 
 from xtra_timm.export import save_model
-from xtra_timm.visualize.concepts import CELL, GAP, MARGIN
+from xtra_timm.vct.sheets import CELL, GAP, MARGIN
 
 
 def size(columns, rows):

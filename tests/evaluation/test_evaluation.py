@@ -9,7 +9,15 @@ from helpers import figure, save, tiny, write_ade20k, write_coco_split, write_cu
 from sklearn.neighbors import KNeighborsClassifier
 
 from xtra_timm import PartPredictor, XtraVisionTransformer
-from xtra_timm.evaluation import evaluate_knn, evaluate_parts, knn_accuracy, patch_tokens, read_dataset, score_labels
+from xtra_timm.evaluation import (
+    evaluate_knn,
+    evaluate_parts,
+    knn_accuracy,
+    patch_tokens,
+    read_dataset,
+    score_labels,
+    sepin_scores,
+)
 
 
 @pytest.mark.parametrize("chunk", [7, 4096])
@@ -90,7 +98,16 @@ def test_classification(scores, tmp_path, task, features):
 def test_sepin_says_when_samples_are_too_few(scores, pictures):
     result = scores("sepin", pictures)
     assert result["gaussian"] is None and "too few" in result["note"]
-    assert result["info_nce"]["1"] >= result["info_nce"]["10"] >= result["info_nce"]["all"]
+    assert (result["samples"], result["dimensions"]) == (16, 32)
+
+
+def test_sepin_finds_the_one_dimension_that_two_views_share():
+    first, second = torch.randn(2, 8192, 16)
+    second[:, 3] = 0.8 * first[:, 3] + 0.6 * second[:, 3]
+    result, nats = sepin_scores(first, second), -0.5 * np.log(1 - 0.8**2)
+    expected = [nats, nats / 10, nats / 16]
+    assert [result["gaussian"][k] for k in ("1", "10", "all")] == pytest.approx(expected, rel=0.1)
+    assert result["info_nce"]["1"] > 0.3 and result["info_nce"]["10"] < result["info_nce"]["1"] / 3
 
 
 def test_part_segmentation(scores, tmp_path):

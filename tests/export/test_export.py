@@ -15,8 +15,10 @@ from xtra_timm.models.checkpoints import read_checkpoint
 PUSH_AND_PULL = """
 import sys, timm, torch
 from xtra_timm.cli import main
+from xtra_timm.models.loading import open_model
 assert main(["export", sys.argv[1], "-o", sys.argv[2], "--push", "someone/parts", "--private"]) == 0
 model = timm.create_model("hf-hub:someone/parts", pretrained=True).eval()
+torch.testing.assert_close(open_model("someone/parts").model.state_dict(), model.state_dict())
 torch.save(model(torch.linspace(-1, 1, 3072).reshape(1, 3, 32, 32)).detach(), sys.argv[3])
 """
 

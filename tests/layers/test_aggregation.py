@@ -29,6 +29,24 @@ def test_matches_equations_12_to_14(mode):
             torch.testing.assert_close(out.tokens[b, i], block.groups[0, i] + block.proj(merged), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("mode", ["hard", "softmax"])
+def test_a_case_worked_out_by_hand(mode):
+    """In two dimensions a layer norm gives (1, -1) or (-1, 1), so with W_q = W_k = I the logits are +-2 / sqrt(2)."""
+    block = AggregationBlock(2, 2, mode).eval().requires_grad_(False)
+    block.groups.copy_(torch.tensor([[10.0, 0], [0, 20]]))
+    block.q.weight.copy_(torch.eye(2))
+    block.k.weight.copy_(torch.eye(2))
+    block.v.weight.copy_(torch.tensor([[2.0, 0], [0, 1]]))
+    block.proj.weight.copy_(torch.tensor([[0.0, 1], [1, 0]]))
+    tokens, assignment = block(torch.tensor([[[3.0, 1], [0, 4], [7, 1]]]))
+    if mode == "hard":  # the means are (5, 1) and (0, 4); W_v doubles x, and W_o swaps x and y
+        weights, merged = [[1, 0, 1], [0, 1, 0]], [[11, 10], [4, 20]]
+    else:  # 1 / (1 + exp(-2 sqrt(2))) = 0.9442; the means are (9.442, 2.112) / 1.9442 and (0.558, 3.888) / 1.0558
+        weights, merged = [[0.9442, 0.0558, 0.9442], [0.0558, 0.9442, 0.0558]], [[11.086, 9.713], [3.683, 21.057]]
+    torch.testing.assert_close(assignment[0], torch.tensor(weights).float(), atol=1e-3, rtol=0)
+    torch.testing.assert_close(tokens[0], torch.tensor(merged).float(), atol=2e-3, rtol=0)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_order_of_tokens_does_not_matter(mode):
     block, x = random_block(mode).eval(), torch.randn(2, 9, 16)

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from sklearn import cluster, metrics
+from sklearn import metrics
 
 from xtra_timm.metrics.clustering import ari, class_ious, contingency, match_parts, nmi
-from xtra_timm.metrics.kmeans import kmeans
 from xtra_timm.metrics.landmarks import centroids, landmark_error
 from xtra_timm.metrics.sepin import gaussian_gains, info_nce_gains
 
@@ -29,12 +28,6 @@ def test_pixel_counts_do_not_overflow():
 def test_matching_is_one_to_one():
     table = np.array([[0.0, 10], [8, 0], [2, 0]])
     assert match_parts(table) == {0: (1, 1.0), 1: (0, 0.8), 2: (None, 0.0)}
-
-
-def test_kmeans_is_as_good_as_scikit_learns():
-    points = F.normalize(torch.randn(6, 8).repeat(100, 1) + 0.3 * torch.randn(600, 8))
-    inertia = torch.cdist(points, kmeans(points, 6, starts=5)).amin(dim=1).square().sum()
-    assert inertia <= 1.01 * cluster.KMeans(6, n_init=5, random_state=0).fit(points.numpy()).inertia_
 
 
 def test_landmarks():

@@ -17,11 +17,11 @@ from helpers import PHOTOS, ROOT, SMALL
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.data.pictures import load_picture
 from xtra_timm.data.preprocess import Preprocess
-from xtra_timm.data.synthetic import draw_shapes
 from xtra_timm.evaluation import evaluate_factors
 from xtra_timm.models import dinov2, pretrained
-from xtra_timm.models.loading import load_model
+from xtra_timm.models.loading import open_model
 from xtra_timm.models.xtra_vit import is_factor_key
+from xtra_timm.vct.synthetic import draw_shapes
 
 REPO = "facebook/dinov2-small"
 FILES = sorted(PHOTOS.glob("*.jpg"))
@@ -59,7 +59,7 @@ def test_any_dinov2_repository_loads(args, tmp_path):
         parameter.add_(0.05 * torch.randn_like(parameter))
     theirs.save_pretrained(tmp_path / "repo")
     x = torch.randn(2, 3, 42, 56)
-    torch.testing.assert_close(load_model(str(tmp_path / "repo"))[0](x), theirs(x).pooler_output, atol=1e-4, rtol=0)
+    torch.testing.assert_close(open_model(str(tmp_path / "repo")).model(x), theirs(x).pooler_output, atol=1e-4, rtol=0)
 
 
 def test_every_shipped_file_is_whole():

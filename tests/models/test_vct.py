@@ -6,8 +6,8 @@ from torch.profiler import profile
 
 from xtra_timm import XtraError
 from xtra_timm.export import save_model
-from xtra_timm.models import vct_scenes
-from xtra_timm.training.vct_tasks import reconstruct, swap_loss
+from xtra_timm.vct import scenes as vct_scenes
+from xtra_timm.vct.tasks import reconstruct, swap_loss
 
 UNORDERED = [{"image_tokenizer": kind} for kind in ("patch", "ae", "vqvae")]
 UNORDERED += [{"image_tokenizer": kind, "mask_decoder": True} for kind in ("patch", "ae")]

@@ -3,7 +3,8 @@
 Run it with the release first on the path, never with later code:
 
     git worktree add ../release 20682cf
-    PYTHONPATH=$PWD/../release:$PWD/tests/support python tests/released/make_fixtures.py tests/released/20682cf TIMM_REPO
+    PYTHONPATH=$PWD/../release:$PWD/tests/support \\
+        python tests/released/make_fixtures.py tests/released/20682cf TIMM_REPO
 """
 
 import contextlib

@@ -1,13 +1,16 @@
 import json
+import math
 import shutil
 import signal
 import tarfile
 
+import numpy as np
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from helpers import SMALL, TINY, python, tiny
+from helpers import SMALL, TINY, python, save, tiny
+from PIL import Image
 
 from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.training import task as task_module
@@ -41,8 +44,8 @@ def test_it_learns_and_logs(xtra, recipe, pictures, tmp_path):
     xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", config)
     rows = log(tmp_path / "run")
     assert [row["step"] for row in rows] == list(range(30))
-    for key in ("loss_factor", "loss_volume", "orthogonality"):
-        assert rows[-1][key] < rows[0][key]
+    for key in ("loss_distill", "loss_factor", "loss_volume", "orthogonality"):
+        assert np.mean([row[key] for row in rows[-6:]]) < np.mean([row[key] for row in rows[:2]]), key
     last = rows[-1]
     assert sum(last[f"usage_{k}"] for k in range(8)) == pytest.approx(1)
     assert last["loss"] == pytest.approx(last["loss_distill"] + 0.45 * last["loss_factor"] + 0.05 * last["loss_volume"])
@@ -50,6 +53,17 @@ def test_it_learns_and_logs(xtra, recipe, pictures, tmp_path):
     decay = read_checkpoint(tmp_path / "run" / "last.pth.tar")["optimizer"]["param_groups"]
     assert [group["weight_decay"] for group in decay] == pytest.approx([0, 0.4], abs=0.01)
     assert timm.create_model("xtra_vit_tiny_patch16_joint", checkpoint_path=tmp_path / "run" / "last.pth.tar", **TINY)
+
+
+def test_distillation_teaches_the_student_to_tell_pictures_apart(xtra, recipe, tmp_path):
+    for i in range(16):  # stripes, whose direction and spacing outlast the augmentations
+        y, x = np.mgrid[:48, :48]
+        wave = np.sin((x if i % 2 else y) * (0.1 + 0.3 * (i // 2 % 2))) * 40 * (i // 4 % 2) + 50 + 150 * (i // 8)
+        save(Image.fromarray(wave.astype(np.uint8)), tmp_path / "in" / f"{i}.png")
+    config = recipe(epochs=60, batch_size=16, log_interval=1, warmup_epochs=2, lr=3e-3, color_jitter=0, drop_path=0)
+    xtra("pretrain", tmp_path / "in", "-o", tmp_path / "run", "--config", config)
+    losses, chance = [row["loss_distill"] for row in log(tmp_path / "run")], 2 * math.log(16)
+    assert np.mean(losses[-10:]) < min(np.mean(losses[:3]), chance) - 0.5
 
 
 def test_a_run_killed_while_saving_resumes_to_the_same_weights(xtra, recipe, pictures, tmp_path):

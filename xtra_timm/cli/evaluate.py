@@ -36,7 +36,7 @@ def register(commands: Any) -> None:
         if name in ("parts", "part-seg"):
             options.add_ignore_label(parser)
         options.add_device(parser)
-        parser.add_argument("--cache", type=Path, metavar="DIR", help="default: $XTRA_CACHE or ~/.cache/xtra-timm")
+        parser.add_argument("--cache", type=Path, metavar="DIR", help="default: $XTRA_CACHE, or the system's cache")
         options.add_json(parser)
 
 

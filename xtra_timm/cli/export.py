@@ -22,12 +22,13 @@ def run(args: argparse.Namespace) -> None:
     from .._progress import say
     from ..export.folder import MARKER, save_model
     from ..export.hub import check_repo_id, push
-    from ..export.source import load_source
+    from ..models.loading import open_model
 
     check_destination(args.output, args.overwrite, MARKER)
     if args.push:
         check_repo_id(args.push)
-    model, provenance = load_source(args.source, args.ema)
+    opened = open_model(options.path_first(args.source), ema=args.ema)
+    model, provenance = opened.as_ours(), opened.provenance
     save_model(model, args.output, overwrite=args.overwrite, provenance=provenance, repo_id=args.push, onnx=args.onnx)
     say(f"Wrote {args.output}" + (f", with the {provenance['weights']}." if "weights" in provenance else "."))
     if args.push:

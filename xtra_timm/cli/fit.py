@@ -30,11 +30,11 @@ def run(args: argparse.Namespace) -> None:
     from .._progress import say
     from ..configs import load_settings
     from ..export.folder import MARKER, save_model
-    from ..training.fitting import FitSettings, fit
+    from ..parts.fitting import FitSettings, fit
 
     settings = load_settings(FitSettings, args.config, options.pick(args, "factors", "size", "seed", "max_pictures"))
     check_destination(args.output, args.overwrite, MARKER)
     model = fit(args.folders, args.model, settings, device=args.device, cache=args.cache)
     provenance = {"made_by": "xtra fit", "backbone": args.model, "settings": dataclasses.asdict(settings)}
     save_model(model, args.output, overwrite=args.overwrite, provenance=provenance)
-    say(f"Wrote {args.output}. Use it with --model local-dir:{args.output}")
+    say(f"Wrote {args.output}. Use it with --model {args.output}")

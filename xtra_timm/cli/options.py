@@ -21,7 +21,7 @@ def new_command(commands: Any, name: str, summary: str, run: Any) -> argparse.Ar
 
 
 def add_model(parser: argparse.ArgumentParser, default: str | None = DEFAULT_MODEL) -> None:
-    text = f"a timm name, local-dir:FOLDER or hf-hub:USER/REPO (default: {DEFAULT_MODEL})"
+    text = f"a timm name, a Hub name, a folder, a run or a checkpoint (default: {DEFAULT_MODEL})"
     parser.add_argument("--model", default=default, metavar="NAME", help=text)
 
 
@@ -63,6 +63,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 def add_trainable_blocks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trainable-blocks", type=int, metavar="N", help="train only the backbone's last N blocks")
+
+
+def path_first(source: str) -> str | Path:
+    """For commands that are mostly given a run, which may be named after its model."""
+    return Path(source) if Path(source).exists() else source
 
 
 def pick(args: argparse.Namespace, *names: str) -> dict[str, Any]:

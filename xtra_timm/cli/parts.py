@@ -18,7 +18,7 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..visualize.job import write_parts
+    from ..parts.job import write_parts
 
     settings = options.pick(args, "model", "size", "device", "arrays", "int8")
     return 1 if write_parts(args.photos, args.output, **settings) else 0

@@ -25,14 +25,14 @@ def register(commands: Any) -> None:
     for parser in (train, evaluate, show):
         parser.add_argument("data", metavar="DATA", help=DATA_HELP)
 
-    text = "vct_tiny (the default) or vct_base, from scratch; or a tagged name or local-dir:FOLDER to start from"
+    text = "vct_tiny (the default) or vct_base, from scratch; or a tagged name, a folder or a run to start from"
     train.add_argument("--model", metavar="NAME", help=text)
     train.add_argument("--steps", type=options.positive)
     train.add_argument("--disentangling-weight", type=float, metavar="W", help="0 turns that loss off")
     options.add_run_options(train)
 
     for parser in (evaluate, show):
-        text = "a timm name, a run, a model's folder or hf-hub:USER/REPO (default: %(default)s)"
+        text = "a timm name, a Hub name, a folder, a run or a checkpoint (default: %(default)s)"
         parser.add_argument("--model", default="vct_tiny", metavar="NAME", help=text)
         parser.add_argument("--seed", type=_seed, default=0, help="chooses the pictures")
         options.add_device(parser)
@@ -48,7 +48,7 @@ def register(commands: Any) -> None:
 
 def run_train(args: argparse.Namespace) -> None:
     from ..configs import load_settings
-    from ..training.vct import VctSettings, train_vct
+    from ..vct.train import VctSettings, train_vct
 
     flags = options.pick(args, *options.RUN_SETTINGS, "steps", "disentangling_weight")
     settings = load_settings(VctSettings, args.config, flags)
@@ -56,19 +56,19 @@ def run_train(args: argparse.Namespace) -> None:
 
 
 def _open(args: argparse.Namespace) -> tuple[Any, Any]:
-    from ..data.concept_sets import open_concept_set
-    from ..evaluation.cache import cache_folder
-    from ..export.source import load_source
-    from ..models.loading import is_vct, resolve_device
+    from ..features.cache import cache_folder
+    from ..models.device import resolve_device
+    from ..models.loading import open_model
+    from ..vct.data import open_concept_set
 
-    device, model = resolve_device(args.device), load_source(args.model)[0]
-    if not is_vct(model) or model.in_chans != 3:
+    device, model = resolve_device(args.device), open_model(options.path_first(args.model)).as_vct()
+    if model.in_chans != 3:
         raise XtraError(f"{args.model} is not a VCT model for colour pictures.")
     return model.to(device), open_concept_set(args.data, model.img_size[0], cache_folder(), held_out=True)
 
 
 def run_eval(args: argparse.Namespace) -> None:
-    from ..evaluation.concepts import evaluate_concepts
+    from ..vct.scores import evaluate_concepts
 
     scores = evaluate_concepts(*_open(args), args.samples, args.seed, args.metrics)
     report({"task": "vct", **options.pick(args, "model", "data", "seed"), **scores}, args.json)
@@ -80,8 +80,8 @@ def run_show(args: argparse.Namespace) -> None:
 
     from .._files import atomic_folder, check_destination
     from .._progress import say
-    from ..evaluation.concepts import encode_samples
-    from ..visualize.concepts import draw_sheets, meaningful_tokens, token_variances, variance_chart
+    from ..vct.scores import encode_samples
+    from ..vct.sheets import draw_sheets, meaningful_tokens, token_variances, variance_chart
 
     check_destination(args.output, args.overwrite, SHEETS[-1])
     model, data = _open(args)

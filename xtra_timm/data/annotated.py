@@ -14,7 +14,7 @@ from .pictures import load_oriented, turn_upright
 IGNORE = -1
 
 
-class Loaded(NamedTuple):
+class UprightSample(NamedTuple):
     """Everything upright, in the picture's pixels."""
 
     picture: Image.Image
@@ -33,12 +33,12 @@ class Sample:
     keypoints: np.ndarray | None = None
     box: np.ndarray | None = None
 
-    def load(self) -> Loaded:
+    def load(self) -> UprightSample:
         picture, orientation = load_oriented(self.path)
         mask = None if self.read_mask is None else align_mask(self.read_mask(), picture, orientation, self.path)
         keypoints = None if self.keypoints is None else turn_points(self.keypoints, orientation, picture.size)
         box = None if self.box is None else np.sort(turn_points(self.box, orientation, picture.size), axis=0)
-        return Loaded(picture, mask, keypoints, box)
+        return UprightSample(picture, mask, keypoints, box)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class AnnotatedSet:
     part_names: list[str] = field(default_factory=list)  # by mask label
     ignore_label: int | None = None
 
-    def checked_mask(self, sample: Sample, loaded: Loaded) -> np.ndarray:
+    def checked_mask(self, sample: Sample, loaded: UprightSample) -> np.ndarray:
         if loaded.mask is None:
             raise XtraError(f"This needs masks, and the {self.layout} layout has none.")
         if loaded.mask.max() >= len(self.part_names):
@@ -79,3 +79,10 @@ def turn_points(points: np.ndarray, orientation: int, upright_size: tuple[int, i
     if orientation in (3, 4, 7, 8):
         y = upright_size[1] - y
     return np.stack([x, y], axis=1)
+
+
+def check_classes(data: AnnotatedSet) -> None:
+    if data.test[0].label is None:
+        raise XtraError(f"This needs a class for each picture, and the {data.layout} layout has none.")
+    if not data.train:
+        raise XtraError("This needs a training split. For ImageFolder, expected train/CLASS/ and val/CLASS/.")

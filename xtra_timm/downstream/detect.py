@@ -21,11 +21,11 @@ from ..data.preprocess import Preprocess, to_tensor
 from ..data.training_sets import SkippingDataset
 from ..errors import require
 from ..models.xtra_vit import XtraVisionTransformer
-from ..training.wrapper import AroundViT, ModuleTask
+from ..training.base import ModuleTask, ViTContainer
 from .pyramid import FeaturePyramid
 
 
-class Detector(AroundViT):
+class Detector(ViTContainer):
     """Called as torchvision's Mask R-CNN is. Label i stands for `class_names[i]`, and 0 is the background."""
 
     def __init__(

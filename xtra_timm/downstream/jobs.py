@@ -4,11 +4,12 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from .._files import write_text
+from ..configs.checked import Count, CountOrZero, NonNegative, Positive, Whole
 from ..data.coco import find_coco_files, read_coco_file
 from ..data.layouts import read_dataset
 from ..errors import XtraError
@@ -23,18 +24,18 @@ from .segment import SegmentationCrops, SegmentationTask, Segmenter, score_segme
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings(VitSettings):
-    init: str = "pretrained"  # or "dinov2" or "scratch"
-    channels: int = 256  # of the pyramid and the heads
-    proposals: int = 512  # regions sampled in each picture, for detection
-    ignore_label: int | None = None  # for segmentation
-    size: int = 512
-    epochs: int = 20
-    batch_size: int = 8
-    lr: float = 5e-4
-    schedule: str = "linear"
-    warmup_steps: int = 20
-    layer_decay: float | None = 0.3
-    clip_grad: float | None = None
+    init: Literal["pretrained", "dinov2", "scratch"] = "pretrained"
+    channels: Count = 256  # of the pyramid and the heads
+    proposals: Count = 512  # regions sampled in each picture, for detection
+    ignore_label: Whole | None = None  # for segmentation
+    size: Count = 512
+    epochs: Count = 20
+    batch_size: Count = 8
+    lr: Positive = 5e-4
+    schedule: Literal["cosine", "linear"] = "linear"
+    warmup_steps: CountOrZero = 20
+    layer_decay: NonNegative | None = 0.3
+    clip_grad: Positive | None = None
 
 
 def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:

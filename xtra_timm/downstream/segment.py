@@ -14,14 +14,14 @@ from ..data.annotated import IGNORE, AnnotatedSet
 from ..data.preprocess import Preprocess
 from ..data.training_sets import SkippingDataset
 from ..errors import require
-from ..layers.upsample import strongest
 from ..metrics.clustering import class_ious, contingency
 from ..models.xtra_vit import XtraVisionTransformer
-from ..training.wrapper import AroundViT, ModuleTask
+from ..parts.refine import enlarged_argmax
+from ..training.base import ModuleTask, ViTContainer
 from .pyramid import FeaturePyramid
 
 
-class Segmenter(AroundViT):
+class Segmenter(ViTContainer):
     """Normalised pictures `[B, 3, H, W]` to logits `[B, classes, H / 4, W / 4]`."""
 
     def __init__(self, vit: XtraVisionTransformer, class_names: list[str], channels: int, size: int) -> None:
@@ -39,7 +39,7 @@ class Segmenter(AroundViT):
     def predict(self, picture: Image.Image) -> np.ndarray:
         """Each pixel's class `[H, W]`, for an RGB picture."""
         logits = self(self.preprocess.whole(picture)[None].to(self.head.weight))
-        return strongest(logits[0].float(), picture.height, picture.width).numpy()
+        return enlarged_argmax(logits[0].float(), picture.height, picture.width).numpy()
 
 
 class SegmentationCrops(SkippingDataset):

@@ -6,25 +6,25 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import nn
 
 from .._progress import progress
 from ..data.pictures import load_picture
 from ..data.preprocess import Preprocess
 from ..metrics.factors import orthogonality, residuals
-from ..models.loading import load_xtra, resolve_device
+from ..models.device import resolve_device
+from ..models.loading import ModelSource, open_model
 
 
 @torch.no_grad()
 def evaluate_factors(
-    model: str | nn.Module, pictures: Sequence[Path], size: int = 224, *, device: str | torch.device | None = None
+    model: ModelSource, pictures: Sequence[Path], size: int = 224, *, device: str | torch.device | None = None
 ) -> dict[str, Any]:
     """Means over whole pictures.
 
     "residual_ratio" compares maps x factors with each picture's mean patch. "token_match" is the percentage of the
     parts that appear whose mean patch is nearer to their own token than to any other.
     """
-    vit = load_xtra(model).to(resolve_device(device)).eval()
+    vit = open_model(model).as_xtra().to(resolve_device(device)).eval()
     preprocess, sums = Preprocess.for_model(vit, size), torch.zeros(5)
     for path in progress(pictures, "Factors"):
         out = vit.forward_factors(preprocess.whole(load_picture(path))[None].to(vit.factor_token))

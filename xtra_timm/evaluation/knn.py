@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._progress import progress
-from ..data.annotated import AnnotatedSet
-from .features import Embedder, check_classes
+from ..data.annotated import AnnotatedSet, check_classes
+from ..features.vectors import Embedder
+from ..models.loading import ModelSource
 
 KS = (10, 20, 100, 200)
 TEMPERATURE = 0.07
@@ -45,7 +46,7 @@ def knn_accuracy(
 
 
 def evaluate_knn(
-    model: str | nn.Module,
+    model: ModelSource,
     data: AnnotatedSet,
     size: int = 224,
     *,

@@ -10,8 +10,9 @@ from timm.scheduler import CosineLRScheduler
 from torch import Tensor, nn
 
 from .._progress import progress
-from ..data.annotated import AnnotatedSet
-from .features import Embedder, check_classes
+from ..data.annotated import AnnotatedSet, check_classes
+from ..features.vectors import Embedder
+from ..models.loading import ModelSource
 
 
 @torch.enable_grad()
@@ -33,7 +34,7 @@ def train_probe(probe: nn.Module, inputs: Tensor, targets: Tensor, epochs: int, 
 
 @torch.no_grad()
 def evaluate_linear(
-    model: str | nn.Module,
+    model: ModelSource,
     data: AnnotatedSet,
     size: int = 224,
     *,

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from .._progress import progress
 from ..data.annotated import AnnotatedSet, Sample
 from ..errors import XtraError
-from ..layers.upsample import strongest
+from ..features.cache import cache_folder, patch_cache
+from ..features.vectors import check_features
 from ..metrics.clustering import class_ious, contingency
-from ..models.loading import load_vit, resolve_device
-from .cache import cache_folder, patch_cache
-from .features import check_features
+from ..models.device import resolve_device
+from ..models.loading import Family, ModelSource, open_model
+from ..parts.refine import enlarged_argmax
 from .linear import train_probe
 
 MAX_PATCHES = 500_000
@@ -23,7 +24,7 @@ MAX_PATCHES = 500_000
 
 @torch.no_grad()
 def evaluate_part_seg(
-    model: str | nn.Module,
+    model: ModelSource,
     data: AnnotatedSet,
     size: int = 224,
     *,
@@ -36,7 +37,8 @@ def evaluate_part_seg(
         raise XtraError(f"Part segmentation needs masks, and the {data.layout} layout has none.")
     if not data.train:
         raise XtraError("Part segmentation needs a training split, and this data set has only one split.")
-    vit, has_factors = load_vit(model)
+    opened = open_model(model)
+    vit, has_factors = opened.as_vit(), opened.family is Family.XTRA
     check_features(features, has_factors)
     device = resolve_device(device)
     patches = patch_cache(cache_folder(cache), vit.to(device).eval(), size)
@@ -45,7 +47,7 @@ def evaluate_part_seg(
         grid = patches[sample.path]["patches"].to(vit.factor_token)
         if features == "backbone":
             return grid.float()
-        maps = vit.mixing(grid[None])[0].permute(1, 2, 0) * vit.num_factors
+        maps = vit.maps_from_patches(grid[None])[0].permute(1, 2, 0) * vit.num_factors
         return (maps if features == "factors" else torch.cat([grid, maps], dim=2)).float()
 
     with torch.random.fork_rng(devices=[]):
@@ -66,7 +68,7 @@ def evaluate_part_seg(
     confusion = np.zeros((count, count))
     for sample in progress(data.test, "Scoring"):
         mask_array = data.checked_mask(sample, sample.load())
-        predicted = strongest(probe(describe(sample)).permute(2, 0, 1), *mask_array.shape)
+        predicted = enlarged_argmax(probe(describe(sample)).permute(2, 0, 1), *mask_array.shape)
         confusion += contingency(mask_array, predicted.numpy(), count, count)
     ious = class_ious(confusion, data.part_names, data.ignore_label)
     return {"miou": float(np.mean(list(ious.values()))), "iou": ious}

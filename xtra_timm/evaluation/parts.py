@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import nn
+from sklearn.cluster import KMeans
 
 from .._progress import progress
-from ..data.annotated import AnnotatedSet, Loaded, Sample
+from ..data.annotated import AnnotatedSet, Sample, UprightSample
 from ..errors import XtraError
-from ..layers.upsample import strongest
+from ..features.cache import FeatureCache, cache_folder, patch_cache
 from ..metrics.clustering import ari, contingency, match_parts, nmi
-from ..metrics.kmeans import closeness, kmeans
 from ..metrics.landmarks import centroids, landmark_error
-from ..models.loading import load_vit, resolve_device
-from ..predict import labels_from_maps
-from .cache import FeatureCache, cache_folder, patch_cache
+from ..models.device import resolve_device
+from ..models.loading import Family, ModelSource, open_model
+from ..parts.predictor import labels_from_maps
+from ..parts.refine import enlarged_argmax
 
 CLUSTER_POINTS = 50_000
-Labeller = Callable[[Sample, Loaded], np.ndarray]
+Labeller = Callable[[Sample, UprightSample], np.ndarray]
 
 
 def _cluster_labeller(cache: FeatureCache, samples: list[Sample], count: int, seed: int) -> Labeller:
@@ -30,11 +30,15 @@ def _cluster_labeller(cache: FeatureCache, samples: list[Sample], count: int, se
     for sample in progress(samples, "Features"):
         patches = cache[sample.path]["patches"].flatten(0, 1)
         points.append(patches[torch.randperm(len(patches), generator=generator)[: CLUSTER_POINTS // len(samples) + 1]])
-    centres = kmeans(F.normalize(torch.cat(points).float(), dim=1), count, starts=5, seed=seed)
+    unit = F.normalize(torch.cat(points).float(), dim=1)
+    if count > len(unit):
+        raise XtraError(f"{len(unit)} patches cannot make {count} clusters.")
+    centres = torch.from_numpy(KMeans(count, n_init=5, random_state=seed).fit(unit.numpy()).cluster_centers_)
 
-    def label(sample: Sample, loaded: Loaded) -> np.ndarray:
-        scores = closeness(F.normalize(cache[sample.path]["patches"].float(), dim=2), centres)
-        return strongest(scores.permute(2, 0, 1), loaded.picture.height, loaded.picture.width).numpy()
+    def label(sample: Sample, loaded: UprightSample) -> np.ndarray:
+        patches = F.normalize(cache[sample.path]["patches"].float(), dim=2)
+        scores = patches @ centres.T - centres.square().sum(dim=1) / 2  # highest for the nearest centre
+        return enlarged_argmax(scores.permute(2, 0, 1), loaded.picture.height, loaded.picture.width).numpy()
 
     return label
 
@@ -89,7 +93,7 @@ def _score_keypoints(data: AnnotatedSet, label: Labeller, count: int, background
 
 @torch.no_grad()
 def evaluate_parts(
-    model: str | nn.Module,
+    model: ModelSource,
     data: AnnotatedSet,
     size: int = 448,
     *,
@@ -105,16 +109,17 @@ def evaluate_parts(
     """
     if data.test[0].keypoints is None and data.test[0].read_mask is None:
         raise XtraError(f"Scoring parts needs keypoints or masks, and the {data.layout} layout has neither.")
-    vit, has_factors = load_vit(model)
+    opened = open_model(model)
+    vit, has_factors = opened.as_vit(), opened.family is Family.XTRA
     features = patch_cache(cache_folder(cache), vit.to(resolve_device(device)).eval(), size)
     if clusters is not None or not has_factors:
         count = clusters or 8
         labeller = _cluster_labeller(features, data.train or data.test, count, seed)
         return {"method": "k-means", "factors": count} | score_labels(data, labeller, count, background=False)
 
-    def label(sample: Sample, loaded: Loaded) -> np.ndarray:
+    def label(sample: Sample, loaded: UprightSample) -> np.ndarray:
         return labels_from_maps(
-            vit.mixing(features[sample.path]["patches"][None].to(vit.factor_token))[0], loaded.picture
+            vit.maps_from_patches(features[sample.path]["patches"][None].to(vit.factor_token))[0], loaded.picture
         )
 
     return {"method": "factors", "factors": vit.num_factors} | score_labels(data, label, vit.num_factors)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import XtraError
+from ..features.vectors import Embedder
 from ..metrics.sepin import gaussian_gains, info_nce_gains, sepin_at
-from .features import Embedder
+from ..models.loading import ModelSource
 
 MAX_PICTURES = 50_000
 SAMPLES_PER_DIMENSION = 20
@@ -32,7 +33,7 @@ def sepin_scores(first: Tensor, second: Tensor) -> dict[str, Any]:
 
 
 def evaluate_sepin(
-    model: str | nn.Module,
+    model: ModelSource,
     pictures: Sequence[Path],
     size: int = 224,
     *,

@@ -12,10 +12,10 @@ from safetensors import SafetensorError
 from .._files import atomic_folder, check_destination
 from .._version import __version__
 from ..errors import XtraError, first_line
-from ..models.loading import is_vct
+from ..models.loading import FOLDER_FORMAT
+from .families import Profile, profile_of
 from .onnx import write_onnx
 
-FORMAT_VERSION = 1
 MARKER = "model.safetensors"
 FILES = (MARKER, "README.md", "model.onnx", "model.onnx.data", "config.json")
 
@@ -48,21 +48,14 @@ The terms of the training pictures, and of any weights that training started fro
 """
 
 
-def _card(model: Any, name: str, source: str, provenance: Mapping[str, Any]) -> str:
+def _card(model: Any, profile: Profile, name: str, source: str, provenance: Mapping[str, Any]) -> str:
     facts = {"architecture": model.pretrained_cfg["architecture"], "classes": model.num_classes, **provenance}
-    if is_vct(model):
-        topic, summary = "disentanglement", f"A VCT model with {model.num_concepts} concept tokens"
-        example = f"concepts = model.encode(pixels)  # [B, {model.in_chans}, {model.img_size[0]}, {model.img_size[1]}]"
-    else:
-        attention = "joint" if model.joint else "one-way"
-        topic, example = "part-discovery", 'parts = xtra_timm.PartPredictor(model)("photo.jpg")'
-        summary = f"A vision transformer with {model.num_factors} factor tokens and {attention} attention"
     return _CARD.format(
         task="image-classification" if model.num_classes else "image-feature-extraction",
         name=name,
-        topic=topic,
-        summary=summary,
-        example=example,
+        topic=profile.topic,
+        summary=profile.summary,
+        example=profile.example,
         version=__version__,
         facts="\n".join(f"- **{key.replace('_', ' ').capitalize()}:** {value}" for key, value in facts.items()),
         source=source,
@@ -90,10 +83,11 @@ def save_model(
     """
     folder, provenance = Path(folder), dict(provenance or {})
     check_destination(folder, overwrite, MARKER)
+    profile = profile_of(model)
     model = copy.copy(model)
     # The tag named the weights that this model started from.
     model.pretrained_cfg = {key: value for key, value in model.pretrained_cfg.items() if key != "tag"}
-    stamp = {"xtra_timm": {"format": FORMAT_VERSION, "version": __version__, "provenance": provenance}}
+    stamp = {"xtra_timm": {"format": FOLDER_FORMAT, "version": __version__, "provenance": provenance}}
     name = folder.resolve().name
     with atomic_folder(folder, FILES) as partial:
         try:
@@ -101,7 +95,9 @@ def save_model(
         except SafetensorError as error:  # its word for a full disk
             raise XtraError(f"Cannot write {folder}: {first_line(error)}") from error
         if onnx:
-            write_onnx(model, partial / "model.onnx")
-        card = _card(model, repo_id or name, f"hf-hub:{repo_id}" if repo_id else f"local-dir:{name}", provenance)
+            write_onnx(model, profile, partial / "model.onnx")
+        card = _card(
+            model, profile, repo_id or name, f"hf-hub:{repo_id}" if repo_id else f"local-dir:{name}", provenance
+        )
         (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
         (partial / MARKER).chmod((partial / "README.md").stat().st_mode)  # safetensors makes its file private

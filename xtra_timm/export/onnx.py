@@ -10,35 +10,27 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import require
-from ..models.loading import is_vct
+from .families import Profile
 
 
 class _Graph(nn.Module):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, profile: Profile) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.profile = model, profile
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        if is_vct(self.model):
-            concepts = self.model.encode(pixels)
-            logits = (self.model.forward_head(concepts),) if self.model.num_classes else ()
-            return (concepts, self.model.decode(concepts), *logits)
-        features, out = self.model.forward_both(pixels)
-        logits = (self.model.forward_head(features),) if self.model.num_classes else ()
-        return (out.cls, out.patches, out.factors, out.maps, *logits)
+        features, outputs = self.profile.run(self.model, pixels)
+        logits = [self.model.forward_head(features)] if self.model.num_classes else []
+        return (*outputs, *logits)
 
 
-def write_onnx(model: Any, path: Path) -> None:
+def write_onnx(model: Any, profile: Profile, path: Path) -> None:
     require("onnxscript", "onnx")
-    graph = _Graph(copy.deepcopy(model).float().cpu()).eval()
+    graph = _Graph(copy.deepcopy(model).float().cpu(), profile).eval()
     dynamic: dict[int, Any] = {0: torch.export.Dim("batch")}
-    if is_vct(model):
-        size, outputs = model.img_size, ["concepts", "reconstruction"]
-    else:
-        patch_h, patch_w = model.patch_embed.patch_size
+    if profile.size_step is not None:
         rows, columns = (torch.export.Dim(name, min=2, max=512) for name in ("rows", "columns"))
-        dynamic |= {2: patch_h * rows, 3: patch_w * columns}
-        size, outputs = (5 * patch_h, 7 * patch_w), ["cls", "patches", "factors", "maps"]
+        dynamic |= {2: profile.size_step[0] * rows, 3: profile.size_step[1] * columns}
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)  # the exporter's notes are about its own internals
@@ -47,9 +39,9 @@ def write_onnx(model: Any, path: Path) -> None:
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
                 graph,
-                (torch.zeros(2, model.in_chans, *size),),
+                (torch.zeros(2, model.in_chans, *profile.size),),
                 input_names=["pixels"],
-                output_names=outputs + ["logits"] * bool(model.num_classes),
+                output_names=profile.output_names + ["logits"] * bool(model.num_classes),
                 dynamic_shapes=[dynamic],
                 dynamo=True,
                 verbose=False,

@@ -45,9 +45,3 @@ class OneWayBlock(Block):
 
     def forward(self, x: Tensor, num_readers: int = 0) -> Tensor:
         return self._update(x, self.attn(self.norm1(x), num_readers))
-
-    def read(self, readers: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """Advance the readers `[B, M, D]` alone, given the other tokens' keys and values in this block."""
-        q, k, v = self.attn.split_heads(self.attn.qkv(self.norm1(readers)))
-        read = self.attn.attend(q, torch.cat([keys, k], dim=2), torch.cat([values, v], dim=2))
-        return self._update(readers, self.attn.output(read))

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import XtraError
-from ._precision import no_autocast, unit, widen
+from .precision import no_autocast, unit, widen
 
 
 def factor_loss(patches: Tensor, factors: Tensor, maps: Tensor, form: str = "log", eps: float = 1e-6) -> Tensor:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import XtraError
-from ._precision import no_autocast, unit
+from .precision import no_autocast, unit
 
 
 class _Gather(torch.autograd.Function):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..errors import XtraError
-from ._precision import no_autocast, unit, widen
+from .precision import no_autocast, unit, widen
 
 FORMS = ("orthogonality", "svd", "logdet")
 

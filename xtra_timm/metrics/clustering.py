@@ -1,8 +1,7 @@
 """Agreement between two labellings, from their contingency table. Rows are true labels, columns predictions."""
 
 import numpy as np
-
-from ..errors import require
+from scipy.optimize import linear_sum_assignment
 
 
 def contingency(truth: np.ndarray, predicted: np.ndarray, rows: int, columns: int) -> np.ndarray:
@@ -46,7 +45,7 @@ def match_parts(table: np.ndarray) -> dict[int, tuple[int | None, float]]:
     """Match factors to parts one to one, for the greatest total IoU: each part that occurs, its factor and IoU."""
     present = np.flatnonzero(table.sum(axis=1))
     scores = iou(table)[present]
-    rows, columns = require("scipy.optimize", "eval").linear_sum_assignment(scores, maximize=True)
+    rows, columns = linear_sum_assignment(scores, maximize=True)
     matched = {int(present[row]): (int(column), float(scores[row, column])) for row, column in zip(rows, columns)}
     return {int(part): matched.get(int(part), (None, 0.0)) for part in present}
 

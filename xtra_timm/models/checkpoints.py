@@ -7,13 +7,18 @@ from typing import Any
 
 import timm
 import torch
+from timm.data import resolve_data_config
+from timm.models import clean_state_dict
 
 from ..errors import XtraError, first_line
+from .pretrained import check_state
 from .recorded_args import model_args
+from .xtra_vit import XtraVisionTransformer
 
 FORMAT_VERSION = 1
 LAST = "last.pth.tar"
 BEST = "model_best.pth.tar"
+MADE_BY = {"pretrain": "xtra pretrain", "vct": "xtra vct train"}
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -41,7 +46,48 @@ def describe_model(model: Any) -> dict[str, Any]:
     return {"architecture": cfg["architecture"], "args": model_args(model), "data": data}
 
 
-def rebuild_model(description: dict[str, Any]) -> Any:
+def rebuild_model(description: dict[str, Any], **args: Any) -> Any:
     return timm.create_model(
-        description["architecture"], pretrained_cfg_overlay=description["data"], **description["args"]
+        description["architecture"], pretrained_cfg_overlay=description["data"], **description["args"] | args
     )
+
+
+def _rebuild_from_train_py(flags: argparse.Namespace, args: dict[str, Any]) -> Any:
+    """The model as timm's train.py built it, with the preprocessing that it was trained with."""
+    given = vars(flags)
+    channels = given.get("in_chans") or (given.get("input_size") or [None])[0]
+    options = {"num_classes": given.get("num_classes"), "global_pool": given.get("gp"), "in_chans": channels}
+    try:
+        model = timm.create_model(flags.model, **options | (given.get("model_kwargs") or {}) | args)
+    except (RuntimeError, FileNotFoundError) as error:
+        raise XtraError(f"Cannot rebuild {flags.model}, which the run started from: {first_line(error)}") from error
+    data = resolve_data_config(given, model=model)
+    if isinstance(model, XtraVisionTransformer):
+        model.set_input_size(img_size=data["input_size"][1:])
+    model.pretrained_cfg.update(data)
+    return model
+
+
+def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The timm model that a checkpoint holds, and its provenance. The arguments are those of `open_model`."""
+    checkpoint = read_checkpoint(path)
+    ours = getattr(checkpoint["args"], "xtra", None)
+    if ours and ours["job"] == "vqvae":
+        raise XtraError(f"{path} holds a VQ-VAE alone. Use the run above it, once that has trained.")
+    if ours and ours["job"] not in MADE_BY:
+        raise XtraError(f"{path} is a {ours['job']} model, not a timm one. Load it with xtra_timm.downstream.load_run.")
+    if ema and "state_dict_ema" not in checkpoint:
+        raise XtraError(f"{path} has no EMA weights. Leave out --ema.")
+    model = rebuild_model(ours["built"], **args) if ours else _rebuild_from_train_py(checkpoint["args"], args)
+    if not pretrained:
+        return model, {}
+    state = clean_state_dict(checkpoint["state_dict_ema" if ema else "state_dict"])
+    check_state(state, model.state_dict(), str(path))
+    if extra := model.load_state_dict(state, strict=False).unexpected_keys:
+        raise XtraError(f"{path} is for another model: it has {extra[0]}.")
+    which = "EMA weights" if ema else "raw weights" + " (not the EMA ones)" * ("state_dict_ema" in checkpoint)
+    provenance = {"made_by": MADE_BY[ours["job"]] if ours else "timm's train.py"}
+    provenance["weights"] = f"{which} of {path.name}, after epoch {checkpoint.get('epoch', 0) + 1}"
+    if ours and "teacher" in ours:
+        provenance["teacher"] = ours["teacher"]
+    return model, provenance

@@ -59,7 +59,7 @@ def to_timm_keys(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 @contextmanager
-def explain_download(hub_id: str, cache_dir: str | Path | None = None) -> Iterator[None]:
+def download_errors_as_advice(hub_id: str, cache_dir: str | Path | None = None) -> Iterator[None]:
     """Turn a failure to fetch or parse a Hub repository's weights into instructions."""
     repo, _, revision = hub_id.partition("@")
     cache = Path(cache_dir or constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
@@ -94,7 +94,7 @@ def read_architecture(name: str) -> dict[str, Any]:
     """The constructor arguments that a DINOv2 repository's config.json stands for."""
     config = json.loads(fetch(name, "config.json").read_text(encoding="utf-8"))
     if config.get("model_type") not in ("dinov2", "dinov2_with_registers"):
-        raise XtraError(f"{name} is not a DINOv2 repository. For a timm model on the Hub, write hf-hub:{name}.")
+        raise XtraError(f"{name} is neither a timm model nor a DINOv2 repository, by its config.json.")
     dim, registers = config["hidden_size"], config.get("num_register_tokens", 0)
     args = {
         "embed_dim": dim,

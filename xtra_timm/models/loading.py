@@ -1,153 +1,204 @@
-"""From a name on the command line to a model on a device."""
+"""The one loader: from whatever a user calls a model to the model, and its family."""
 
-import hashlib
+import enum
 import json
+import os
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import timm
-import torch
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 from timm.models import split_model_name_tag
 from torch import nn
 
 from ..errors import XtraError, first_line, nearest
 from . import dinov2
+from .checkpoints import BEST, LAST, model_in_checkpoint
 from .convert import add_factor_tokens
+from .fingerprint import backbone_state
 from .pretrained import check_state
-from .xtra_vit import XtraVisionTransformer, is_factor_key
+from .xtra_vit import XtraVisionTransformer
 
 DEFAULT_MODEL = "xtra_vit_base_patch16"
+FOLDER_FORMAT = 1
+CHECKPOINT_SUFFIXES = (".pth.tar", ".pth", ".pt")
+ModelSource = str | os.PathLike[str] | nn.Module
 
 
-def resolve_device(device: str | torch.device | None) -> torch.device:
-    """The named device, or else a GPU if there is one."""
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if device is None:
-        return accelerator or torch.device("cpu")
-    try:
-        device = torch.device(device)
-    except RuntimeError:
-        raise XtraError(f"{device!r} is not a device. Examples: cpu, cuda, cuda:1, mps.") from None
-    if device.type != "cpu" and (
-        accelerator is None
-        or accelerator.type != device.type
-        or (device.index or 0) >= torch.accelerator.device_count()
-    ):
-        raise XtraError(f"There is no device {device} on this machine.")
-    return device
+class Family(enum.Enum):
+    XTRA = "factor tokens"
+    VCT = "concept tokens"
+    BACKBONE = "neither"
 
 
-def check_name(name: str) -> None:
-    """Refuse a misspelt registry name or tag."""
+def family_of(model: nn.Module) -> Family:
+    if isinstance(model, XtraVisionTransformer):
+        return Family.XTRA
+    # VCT is not known by its class, which XTRA's commands should not have to import.
+    return Family.VCT if hasattr(model, "num_concepts") else Family.BACKBONE
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A model as it was found. The methods give it as one family, or say why it is not."""
+
+    model: Any
+    family: Family
+    name: str
+    provenance: dict[str, Any]
+
+    def as_xtra(self) -> XtraVisionTransformer:
+        """A model that has factor tokens."""
+        if self.family is Family.VCT:
+            raise XtraError(f"{self.name} has concept tokens, not factor tokens. See `xtra vct --help`.")
+        if self.family is Family.BACKBONE:
+            raise XtraError(f"{self.name} has no factor tokens. Give it some with `xtra fit --model`.")
+        return self.model
+
+    def as_ours(self) -> Any:
+        """A model of either family."""
+        return self.model if self.family is Family.VCT else self.as_xtra()
+
+    def as_vit(self) -> XtraVisionTransformer:
+        """Any plain ViT in our class, so that it takes any size. A backbone's factors are untrained."""
+        if isinstance(self.model, XtraVisionTransformer):
+            return self.model
+        return add_factor_tokens(self.model, num_stages=0).eval()
+
+    def as_vct(self) -> Any:
+        if self.family is not Family.VCT:
+            raise XtraError(f"{self.name} is not a VCT model. These are: {', '.join(timm.list_models('vct_*'))}.")
+        return self.model
+
+
+def is_registered(name: str) -> bool:
+    """Whether timm's registry has the architecture. Such a name wins over a folder's; write ./NAME for the folder."""
+    return ":" not in name and "/" not in name and timm.is_model(name)
+
+
+def check_tag(name: str) -> None:
     architecture, tag = split_model_name_tag(name)
-    if not timm.is_model(architecture):
-        raise XtraError(f"Unknown model {name!r}.{nearest(name, timm.list_models())}")
     if tag and name not in (tagged := timm.list_models(f"{architecture}.*", include_tags=True)):
         raise XtraError(f"Unknown tag in {name!r}.{nearest(name, tagged)}")
 
 
+def has_weights(name: str) -> bool:
+    """Only a registered name can stand for an architecture alone."""
+    if not is_registered(name):
+        return True
+    check_tag(name)
+    return bool(timm.get_pretrained_cfg(name).has_weights)
+
+
 @contextmanager
-def _explain(name: str) -> Iterator[None]:
+def _failures_named(name: str, hub_id: str | None = None) -> Iterator[None]:
     try:
         yield
     except (LocalEntryNotFoundError, HfHubHTTPError) as error:
-        repo = name.partition(":")[2] or timm.get_pretrained_cfg(name).hf_hub_id
-        with dinov2.explain_download(repo):
+        with dinov2.download_errors_as_advice(hub_id or name):
             raise error
     except (SafetensorError, json.JSONDecodeError, pickle.UnpicklingError, EOFError) as error:
         raise XtraError(f"A file of {name} is damaged: {first_line(error)}") from error
-    except (FileNotFoundError, RuntimeError, KeyError) as error:
+    except (FileNotFoundError, RuntimeError, KeyError, HFValidationError) as error:
         raise XtraError(f"Cannot load {name}: {first_line(error)}") from error
 
 
-def _load_dinov2(name: str) -> XtraVisionTransformer:
-    with dinov2.explain_download(dinov2.pin(name)):
-        state = dinov2.to_timm_keys(safetensors.torch.load_file(dinov2.fetch(name, dinov2.FILENAME)))
+def _open_registered(name: str, pretrained: bool, args: dict[str, Any]) -> Opened:
+    if not has_weights(name) and pretrained:
+        with_weights = timm.list_models("vct_*" if name.startswith("vct_") else "xtra_*", pretrained=True)
+        raise XtraError(f"{name} has no pretrained weights. These do: {', '.join(with_weights)}.")
+    with _failures_named(name, timm.get_pretrained_cfg(name).hf_hub_id):
+        model = timm.create_model(name, pretrained=pretrained, **args)
+    return Opened(model, family_of(model), name, {"copy_of": name})
+
+
+def _open_dinov2(place: str) -> Opened:
+    with dinov2.download_errors_as_advice(dinov2.pin(place)):
+        state = dinov2.to_timm_keys(safetensors.torch.load_file(dinov2.fetch(place, dinov2.FILENAME)))
     try:
-        args = dinov2.read_architecture(name)
+        args = dinov2.read_architecture(place)
     except LocalEntryNotFoundError as error:
-        raise XtraError(f"Cannot download the config.json of {name}, and it is not in the cache.") from error
+        raise XtraError(f"Cannot download the config.json of {place}, and it is not in the cache.") from error
     model = timm.create_model("xtra_vit_custom", **args)
-    check_state(state, backbone_state(model), name)
+    check_state(state, backbone_state(model), place)
     model.load_state_dict(state, strict=False)
-    return model
+    return Opened(model, Family.BACKBONE, place, {})
 
 
-def _is_dinov2_name(name: str) -> bool:
-    if Path(name, "config.json").is_file():
-        return "model_type" in Path(name, "config.json").read_text(encoding="utf-8", errors="replace")
-    return ":" not in name and name.count("/") == 1 and name[0] not in "./" and not Path(name).parent.exists()
+def _open_repository(scheme: str, place: str, pretrained: bool, args: dict[str, Any]) -> Opened:
+    """A folder or a Hub repository, in timm's layout or in that of DINOv2."""
+    with _failures_named(place):
+        if place in dinov2.REVISIONS:
+            return _open_dinov2(place)
+        config = json.loads(dinov2.fetch(place, "config.json").read_bytes())
+        if "architecture" not in config:
+            return _open_dinov2(place)
+        stamp = config.get("xtra_timm", {})
+        if stamp.get("format", 1) > FOLDER_FORMAT:
+            raise XtraError(f"{place} has format {stamp['format']}, from a newer xtra-timm. Upgrade to read it.")
+        model = timm.create_model(f"{scheme}:{place}", pretrained=pretrained, **args)
+    provenance = stamp.get("provenance", {}) if scheme == "local-dir" else {"copy_of": f"{scheme}:{place}"}
+    return Opened(model, family_of(model), place, provenance)
 
 
-def load_model(name: str, **args: Any) -> tuple[Any, bool]:
-    """A pretrained model in evaluation mode, and whether it has trained factors.
+def _checkpoint_at(path: Path) -> Path | None:
+    """A checkpoint file; of a run, the best if they were ranked, and otherwise the last."""
+    if path.is_file() or path.name.endswith(CHECKPOINT_SUFFIXES):
+        return path
+    return next((path / name for name in (BEST, LAST) if (path / name).is_file()), None)
 
-    The name is a registry name, `local-dir:FOLDER`, `hf-hub:USER/REPO`, or a DINOv2 repository or folder.
+
+def _locate(source: str | os.PathLike[str]) -> tuple[str, str]:
+    """Where a model is: "registry", "hf-hub" or "local-dir", and its name there."""
+    text = os.fspath(source)
+    scheme, colon, rest = text.partition(":")
+    if not isinstance(source, str):
+        return "local-dir", text
+    if colon and scheme.replace("_", "-") in ("hf-hub", "local-dir"):
+        return scheme.replace("_", "-"), rest
+    if is_registered(text):
+        return "registry", text
+    path = Path(text)
+    if path.exists() or path.is_absolute() or text.endswith(CHECKPOINT_SUFFIXES):
+        return "local-dir", text
+    if colon:
+        raise XtraError(f"Unknown model source in {text!r}; expected local-dir: or hf-hub:.")
+    if "/" not in text:
+        raise XtraError(f"Unknown model {text!r}: no such name, file or folder.{nearest(text, timm.list_models())}")
+    is_hub_name = text.count("/") == 1 and not text.startswith(".") and not text.endswith("/")
+    return "hf-hub" if text in dinov2.REVISIONS or (is_hub_name and not path.parent.exists()) else "local-dir", text
+
+
+def open_model(source: ModelSource, *, pretrained: bool = True, ema: bool = False, **args: Any) -> Opened:
+    """Open a model, in evaluation mode. One that is already a module is returned as it is.
+
+    Args:
+        source: A timm name; a Hub repository, with or without `hf-hub:`; a model's folder, with or without
+            `local-dir:`; a run or a checkpoint, ours or train.py's. Repositories and folders may be DINOv2's own.
+        pretrained: Load the weights, and not the architecture alone.
+        ema: Take a checkpoint's averaged weights.
+        **args: For the model's constructor.
     """
-    if _is_dinov2_name(name):
-        return _load_dinov2(name).eval(), False
-    if ":" not in name:
-        if "/" in name or (not timm.is_model(name) and Path(name).exists()):
-            raise XtraError(f"{name} is not a model name. For a model's folder, write local-dir:{name}")
-        check_name(name)
-        if not timm.get_pretrained_cfg(name).has_weights:
-            with_weights = ", ".join(
-                timm.list_models("vct_*" if name.startswith("vct_") else "xtra_*", pretrained=True)
-            )
-            raise XtraError(f"{name} has no pretrained weights. These do: {with_weights}.")
-    elif name.partition(":")[0].replace("_", "-") not in ("hf-hub", "local-dir"):
-        raise XtraError(f"Unknown model source in {name!r}; expected local-dir: or hf-hub:.")
-    with _explain(name):
-        model = timm.create_model(name, pretrained=True, **args).eval()
-    return model, isinstance(model, XtraVisionTransformer)
-
-
-def is_vct(model: nn.Module) -> bool:
-    return hasattr(model, "num_concepts")  # not by its class, which XTRA's commands should not have to import
-
-
-def load_vit(source: str | nn.Module) -> tuple[XtraVisionTransformer, bool]:
-    """Any plain ViT as an XTRA model, so that it takes any size; and whether it has trained factors."""
-    model, has_factors = load_model(source) if isinstance(source, str) else (source, True)
-    if isinstance(model, XtraVisionTransformer):
-        return model, has_factors
-    return add_factor_tokens(model, num_stages=0).eval(), False
-
-
-def load_xtra(source: str | nn.Module) -> XtraVisionTransformer:
-    """A model that has trained factors."""
-    model, has_factors = load_model(source) if isinstance(source, str) else (source, True)
-    if not has_factors or not isinstance(model, XtraVisionTransformer):
-        name = source if isinstance(source, str) else type(source).__name__
-        if is_vct(model):
-            raise XtraError(f"{name} has concept tokens, not factor tokens. See `xtra vct --help`.")
-        raise XtraError(f"{name} has no factor tokens. Give it some with `xtra fit --model`.")
-    return model
-
-
-def backbone_state(model: nn.Module) -> dict[str, torch.Tensor]:
-    """The tensors that make a ViT's features: neither the factors nor the classifier."""
-    skipped = ("head.", "joint_attention")
-    return {k: v for k, v in model.state_dict().items() if not is_factor_key(k) and not k.startswith(skipped)}
-
-
-def fingerprint(model: nn.Module, include: Callable[[str], bool] = lambda name: True) -> str:
-    """A hash of what decides a model's outputs: its layers, its settings, and the tensors that `include` takes."""
-    digest = hashlib.blake2b(digest_size=16)
-    for name, module in model.named_modules():
-        if name and include(name + ".") and name != "aggregations":
-            settings = [getattr(module, key, None) for key in ("num_heads", "hard", "tau", "eps", "pooled")]
-            digest.update(f"{name} {type(module).__name__} {settings}".encode())
-    stages = model.stage_blocks if include("aggregations.") else None
-    digest.update(f"{stages} {model.pos_embed_grid} {model.pos_embed_antialias}".encode())
-    for name, tensor in model.state_dict().items():
-        if include(name):
-            digest.update(f"{name} {tensor.shape} {tensor.dtype}".encode())
-            digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+    if isinstance(source, nn.Module):
+        return Opened(source, family_of(source), type(source).__name__, {})
+    scheme, place = _locate(source)
+    checkpoint = _checkpoint_at(Path(place)) if scheme == "local-dir" else None
+    if checkpoint is not None:
+        model, provenance = model_in_checkpoint(checkpoint, pretrained, ema, args)
+        opened = Opened(model, family_of(model), str(checkpoint), provenance)
+    elif ema:
+        raise XtraError(f"--ema needs a checkpoint, and {place} is not one.")
+    elif scheme == "registry":
+        opened = _open_registered(place, pretrained, args)
+    elif scheme == "local-dir" and not Path(place, "config.json").is_file():
+        raise XtraError(f"{place} holds no {LAST} and no config.json, so it is neither a run nor a model.")
+    else:
+        opened = _open_repository(scheme, place, pretrained, args)
+    opened.model.eval()
+    return opened

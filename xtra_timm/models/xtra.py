@@ -55,7 +55,7 @@ def create_xtra(variant: str, pretrained: bool, defaults: dict[str, Any], kwargs
     out_indices = args.pop("out_indices", 3)
     cfg = resolve_pretrained_cfg(variant, args.get("pretrained_cfg"), args.get("pretrained_cfg_overlay"))
     downloads = pretrained and cfg.hf_hub_id and not cfg.file
-    with dinov2.explain_download(cfg.hf_hub_id, args.get("cache_dir")) if downloads else nullcontext():
+    with dinov2.download_errors_as_advice(cfg.hf_hub_id, args.get("cache_dir")) if downloads else nullcontext():
         return build_model_with_cfg(
             XtraVisionTransformer,
             variant,

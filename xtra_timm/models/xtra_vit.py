@@ -235,11 +235,17 @@ class XtraVisionTransformer(VisionTransformer):
             return x[:, :-count], x[:, -count:], assignments, tapped
         return x, x[:, :0], assignments, tapped
 
+    def maps_from_patches(self, patches: Tensor) -> Tensor:
+        """The maps `[B, K, h, w]`, from the final patches `[B, h, w, D]`, which may come from a cache."""
+        if self.mixing is not None:
+            return self.mixing(patches)
+        raise ValueError("This model's factors were removed by prune_intermediate_layers.")
+
     def _factorize(self, tokens: Tensor, stream: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
         """Factors `[B, K, D]` and maps `[B, K, h, w]`, from the final tokens and the end of the stream."""
         if self.mixing is not None and self.readout is not None:
             patches = tokens[:, self.num_lead_tokens :]
-            maps = self.mixing(patches.unflatten(1, (grid.shape[1], grid.shape[2])))
+            maps = self.maps_from_patches(patches.unflatten(1, (grid.shape[1], grid.shape[2])))
             return self.readout(stream, patches, maps), maps
         raise ValueError("This model's factors were removed by prune_intermediate_layers.")
 

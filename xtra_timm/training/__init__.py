@@ -1,5 +1,5 @@
-"""Training. `fit` and `FitSettings` are public; the rest is reached through the `xtra` command."""
+"""The one training loop and its tasks, reached through the `xtra` command."""
 
-from .fitting import FitSettings, fit
+from .._moved import forward
 
-__all__ = ["FitSettings", "fit"]
+__all__, __getattr__ = forward(__name__)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from timm.data import create_loader
@@ -15,61 +15,51 @@ from timm.scheduler import create_scheduler_v2
 from timm.utils import NativeScaler, dispatch_clip_grad, random_seed
 
 from .._progress import progress, say
+from ..configs.checked import Checked, Count, CountOrZero, NonNegative, Positive, Seed, Share
 from ..errors import XtraError
 from ..models.checkpoints import read_checkpoint
 from ..models.loading import DEFAULT_MODEL
 from . import ranks
+from .base import ModuleTask
 from .muon import Muon
 from .run import Run
-from .wrapper import ModuleTask
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoopSettings:
+class LoopSettings(Checked):
     model: str = DEFAULT_MODEL
     model_args: dict[str, Any] = field(default_factory=dict)
-    size: int = 224
-    epochs: int = 100
-    steps: int | None = None  # stop after this many, if that comes before the last epoch's end
-    batch_size: int = 64  # over all ranks
-    optimizer: str = "adamw"  # or "muon"
-    lr: float = 5e-4
-    min_lr: float = 0.0
-    schedule: str = "cosine"  # or "linear"
-    warmup_epochs: float = 0.0
-    warmup_steps: int = 0
-    weight_decay: float = 0.05
-    weight_decay_end: float | None = None  # reached by a cosine
-    layer_decay: float | None = None
-    clip_grad: float | None = None
-    ema_decay: float | None = None
-    amp: str | None = None  # "bfloat16" or "float16"
-    workers: int = 2
-    seed: int = 0
-    log_interval: int = 10
-    keep_checkpoints: int = 2
+    size: Count = 224
+    epochs: Count = 100
+    steps: Count | None = None  # stop after this many, if that comes before the last epoch's end
+    batch_size: Count = 64  # over all ranks
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    lr: Positive = 5e-4
+    min_lr: NonNegative = 0.0
+    schedule: Literal["cosine", "linear"] = "cosine"
+    warmup_epochs: NonNegative = 0.0
+    warmup_steps: CountOrZero = 0
+    weight_decay: NonNegative = 0.05
+    weight_decay_end: NonNegative | None = None  # reached by a cosine
+    layer_decay: NonNegative | None = None
+    clip_grad: Positive | None = None
+    ema_decay: Share | None = None
+    amp: Literal["bfloat16", "float16"] | None = None
+    workers: CountOrZero = 2
+    seed: Seed = 0
+    log_interval: Count = 10
+    keep_checkpoints: Count = 2
 
     def __post_init__(self) -> None:
-        for name in ("size", "epochs", "steps", "batch_size", "lr", "log_interval", "keep_checkpoints"):
-            if (value := getattr(self, name)) is not None and value <= 0:
-                raise XtraError(f"{name} must be positive; got {value}.")
-        for name in ("workers", "seed", "warmup_epochs", "warmup_steps", "weight_decay", "min_lr"):
-            if (value := getattr(self, name)) < 0:
-                raise XtraError(f"{name} cannot be negative; got {value}.")
-        if self.optimizer not in ("adamw", "muon"):
-            raise XtraError(f"optimizer is adamw or muon; got {self.optimizer!r}.")
+        super().__post_init__()
         if self.optimizer == "muon" and self.layer_decay is not None:
             raise XtraError("layer_decay needs the optimizer adamw.")
-        if self.schedule not in ("cosine", "linear"):
-            raise XtraError(f"schedule is cosine or linear; got {self.schedule!r}.")
-        if self.amp not in (None, "bfloat16", "float16"):
-            raise XtraError(f"amp is bfloat16, float16 or null; got {self.amp!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class VitSettings(LoopSettings):
-    trainable_blocks: int | None = None  # the last N; by default the whole backbone
-    drop_path: float = 0.1
+    trainable_blocks: CountOrZero | None = None  # the last N; by default the whole backbone
+    drop_path: Share = 0.1
     grad_checkpointing: bool = False
 
 

@@ -1,7 +1,8 @@
 """Muon for small models on a CPU.
 
-timm's orthogonalises one matrix at a time in bfloat16, which a CPU without that type makes slower than the rest of the
-step. This one hands timm's iteration all the matrices of one shape at once, in single precision.
+Released runs store this optimiser's state, which neither timm's Muon nor torch's loads: their parameter groups differ.
+It is also quicker, as it hands timm's iteration all the matrices of one shape at once, in single precision. For
+vct_tiny on one core, a step of timm's takes 1.5 times as long, and one of torch's 1.9 times.
 """
 
 from typing import Any

@@ -3,11 +3,14 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from timm.data import resolve_model_data_config
 from torchvision.transforms import Compose
 
+from ..configs.checked import Count, NonNegative, Positive
 from ..data.augment import TwoViews, collate_views
 from ..data.pictures import load_picture
 from ..data.preprocess import Preprocess
@@ -24,14 +27,14 @@ from .teacher import FrozenTeacher
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings(VitSettings, ObjectiveSettings):
-    init: str | None = None  # "pretrained", "dinov2" or "scratch"
+    init: Literal["pretrained", "dinov2", "scratch"] | None = None
     dataset: str = ""  # one of timm's readers, such as "wds/"
-    num_samples: int | None = None  # for a stream that does not know its length
-    color_jitter: float = 0.4
-    lr: float = 1e-4
-    min_lr: float = 1e-5
-    warmup_epochs: float = 15.0
-    clip_grad: float | None = 3.0
+    num_samples: Count | None = None  # for a stream that does not know its length
+    color_jitter: Annotated[NonNegative, Field(le=2)] = 0.4
+    lr: Positive = 1e-4
+    min_lr: NonNegative = 1e-5
+    warmup_epochs: NonNegative = 15.0
+    clip_grad: Positive | None = 3.0
 
 
 def pretrain(

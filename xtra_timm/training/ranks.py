@@ -8,7 +8,7 @@ import torch.distributed as dist
 from timm.utils.distributed import init_distributed_device_so
 from torch import Tensor
 
-from ..models.loading import resolve_device
+from ..models.device import resolve_device
 
 
 @contextmanager

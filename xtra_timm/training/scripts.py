@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from timm.data import resolve_data_config
@@ -40,6 +39,16 @@ _CLASHES = {
 
 
 @contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
 def _as_script(script: Path, args: Sequence[str]) -> Iterator[None]:
     """Make the process look as it does under `python SCRIPT ARGS`, and let DDP take a CPU."""
     if not script.is_file():
@@ -51,9 +60,9 @@ def _as_script(script: Path, args: Sequence[str]) -> Iterator[None]:
         original(self, module, None if on_cpu else device_ids, *rest, **options)
 
     with (
-        mock.patch.object(sys, "argv", [str(script), *args]),
-        mock.patch.object(sys, "path", [*sys.path, str(script.resolve().parent)]),
-        mock.patch.object(DistributedDataParallel, "__init__", init),
+        _replaced(sys, "argv", [str(script), *args]),
+        _replaced(sys, "path", [*sys.path, str(script.resolve().parent)]),
+        _replaced(DistributedDataParallel, "__init__", init),
     ):
         try:
             yield

@@ -4,37 +4,38 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from timm.utils import unwrap_model
 from torch import Tensor, nn
 
+from ..configs.checked import Checked, Count, NonNegative, Positive, Share
 from ..errors import XtraError
 from ..losses import factor_loss, info_nce_loss, volume_loss
 from ..metrics.factors import orthogonality, usage
 from ..models.xtra_vit import FactorOutput, XtraVisionTransformer
+from .base import ModuleTask, ViTContainer
 from .teacher import FrozenTeacher
-from .wrapper import AroundViT, ModuleTask
 
 DEFAULT_TEACHER = "facebook/dinov2-base"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ObjectiveSettings:
+class ObjectiveSettings(Checked):
     teacher: str = DEFAULT_TEACHER  # or "ema"
-    teacher_size: int | None = None  # by default the teacher's own
-    teacher_momentum: float = 0.996  # of an EMA teacher
-    distill_weight: float = 1.0
-    factor_weight: float = 0.45
-    volume_weight: float = 0.05
-    factor_form: str = "log"
-    volume_form: str = "orthogonality"
-    temperature: float = 0.1
-    temperature_start: float | None = None  # rises linearly to `temperature`
-    temperature_warmup_epochs: float = 30.0
-    head_hidden_dim: int = 2048
-    head_dim: int = 256
+    teacher_size: Count | None = None  # by default the teacher's own
+    teacher_momentum: Share = 0.996  # of an EMA teacher
+    distill_weight: NonNegative = 1.0
+    factor_weight: NonNegative = 0.45
+    volume_weight: NonNegative = 0.05
+    factor_form: Literal["log", "smooth_l1"] = "log"
+    volume_form: Literal["orthogonality", "svd", "logdet"] = "orthogonality"
+    temperature: Positive = 0.1
+    temperature_start: Positive | None = None  # rises linearly to `temperature`
+    temperature_warmup_epochs: NonNegative = 30.0
+    head_hidden_dim: Count = 2048
+    head_dim: Count = 256
     train_maps: bool | None = None  # by default, unless the student starts with trained maps
 
 
@@ -44,7 +45,7 @@ def _projection(dim: int, settings: ObjectiveSettings) -> nn.Module:
     return nn.Sequential(nn.Linear(dim, hidden), nn.GELU(), nn.Linear(hidden, settings.head_dim))
 
 
-class Student(AroundViT):
+class Student(ViTContainer):
     """Everything that has a gradient: the ViT and the projection heads."""
 
     def __init__(self, vit: XtraVisionTransformer, teacher_dim: int | None, settings: ObjectiveSettings) -> None:

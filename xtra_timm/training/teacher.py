@@ -8,7 +8,7 @@ from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
 from ..errors import XtraError
-from ..models.loading import load_model
+from ..models.loading import ModelSource, open_model
 
 
 class FrozenTeacher(nn.Module):
@@ -18,10 +18,10 @@ class FrozenTeacher(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, source: str | nn.Module, student: dict, size: int | None = None) -> None:
+    def __init__(self, source: ModelSource, student: dict, size: int | None = None) -> None:
         """`student` is the data config that the pictures follow. `size` overrides the teacher's own."""
         super().__init__()
-        model: Any = load_model(source)[0] if isinstance(source, str) else source
+        model: Any = open_model(source).model
         self.model = model.eval().requires_grad_(False)
         own = resolve_model_data_config(self.model)
         self.size = (size, size) if size else tuple(own["input_size"][1:])

@@ -1,4 +1,4 @@
-"""Pictures of the parts."""
+"""A released import path; see `_moved.py`."""
 
 from .overlay import overlay
 

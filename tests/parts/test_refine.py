@@ -1,0 +1,23 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from xtra_timm.parts import refine
+
+
+@pytest.mark.parametrize("size", [(1, 1), (37, 53), (5, 200)])
+def test_strips_equal_one_bilinear_resize(size, monkeypatch):
+    monkeypatch.setattr(refine, "_STRIP_VALUES", 1000)
+    scores = torch.rand(5, 6, 9)
+    expected = F.interpolate(scores[None], size, mode="bilinear")[0].argmax(dim=0)
+    assert torch.equal(refine.enlarged_argmax(scores, *size).long(), expected)
+
+
+def test_a_halo_snaps_to_the_objects_edge():
+    colours, maps = torch.zeros(3, 64, 64), torch.full((2, 16, 16), 0.2)
+    colours[:, 18:46, 18:46] = 1
+    maps[1, 4:12, 4:12] = 0.8  # two cells too wide on every side
+    maps[0] = 1 - maps[1]
+    truth = colours[0].long()
+    plain = (refine.enlarged_argmax(maps, 64, 64) != truth).sum()
+    assert (refine.snap_to_edges(maps, colours).argmax(dim=0) != truth).sum() < plain / 10

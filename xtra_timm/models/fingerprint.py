@@ -1,0 +1,31 @@
+"""Telling models apart by what they compute."""
+
+import hashlib
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from .xtra_vit import is_factor_key
+
+
+def backbone_state(model: nn.Module) -> dict[str, torch.Tensor]:
+    """The tensors that make a ViT's features: neither the factors nor the classifier."""
+    skipped = ("head.", "joint_attention")
+    return {k: v for k, v in model.state_dict().items() if not is_factor_key(k) and not k.startswith(skipped)}
+
+
+def fingerprint(model: nn.Module, include: Callable[[str], bool] = lambda name: True) -> str:
+    """A hash of what decides a model's outputs: its layers, its settings, and the tensors that `include` takes."""
+    digest = hashlib.blake2b(digest_size=16)
+    for name, module in model.named_modules():
+        if name and include(name + ".") and name != "aggregations":
+            settings = [getattr(module, key, None) for key in ("num_heads", "hard", "tau", "eps", "pooled")]
+            digest.update(f"{name} {type(module).__name__} {settings}".encode())
+    stages = model.stage_blocks if include("aggregations.") else None
+    digest.update(f"{stages} {model.pos_embed_grid} {model.pos_embed_antialias}".encode())
+    for name, tensor in model.state_dict().items():
+        if include(name):
+            digest.update(f"{name} {tensor.shape} {tensor.dtype}".encode())
+            digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,111 @@
+"""What VCT and its VQ-VAE minimise."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.utils import unwrap_model
+from torch import Tensor, nn
+
+from ..configs.checked import Checked, CountOrZero, NonNegative, Positive
+from ..layers.image_tokenizers import VqVae
+from ..models.vct_model import VctModel
+from ..training.base import ModuleTask
+from .bottleneck import rate_loss, spread_loss
+from .swap_loss import disentangling_loss, swap_one
+
+
+@dataclass(frozen=True, kw_only=True)
+class VctObjective(Checked):
+    reconstruction_weight: Positive = 20.0
+    disentangling_weight: NonNegative = 1.0
+    # The rest is our bottleneck, which is off by default.
+    concept_noise: NonNegative = 0.0  # added to the concepts that are reconstructed from
+    spread_weight: NonNegative = 0.0
+    rate_weight: NonNegative = 0.0
+    settling_steps: CountOrZero = 0  # the two costs rise over these, and the disentangling loss starts after them
+
+
+def reconstruct(model: VctModel, pixels: Tensor, noise: float = 0.0) -> tuple[Tensor, Tensor]:
+    """The concepts and the reconstruction loss: cross-entropy on a VQ-VAE's codes, or else squared error."""
+    tokens = model.image_tokenizer(pixels)
+    concepts = model.tokenizer(tokens)
+    noisy = concepts + noise * torch.randn_like(concepts)
+    if isinstance(model.image_tokenizer, VqVae):
+        return concepts, F.cross_entropy(model.detokenizer(noisy).mT, model.image_tokenizer.nearest(tokens))
+    return concepts, F.mse_loss(model.decode(noisy), pixels)
+
+
+def swap_loss(model: VctModel, concepts: Tensor) -> Tensor:
+    """The disentangling loss, which trains the concept tokenizer alone."""
+    with torch.no_grad():
+        swapped, slots, moved = swap_one(concepts)
+        tokens = model.image_tokenizer(model.decode(torch.cat([concepts, swapped])))
+    before, after = model.tokenizer(tokens).chunk(2)
+    return disentangling_loss(before, after, slots, moved)
+
+
+class _Losses(nn.Module):
+    """DDP needs every use of the weights within one `forward`."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def no_weight_decay(self) -> set[str]:
+        return {f"model.{name}" for name in getattr(self.model, "no_weight_decay", set)()}
+
+
+class _ConceptLosses(_Losses):
+    def forward(self, pixels: Tensor, noise: float, disentangle: bool) -> dict[str, Tensor]:
+        concepts, reconstruction = reconstruct(self.model, pixels, noise)
+        return {
+            "loss_reconstruction": reconstruction,
+            "loss_disentangling": swap_loss(self.model, concepts) if disentangle else pixels.new_zeros(()),
+            "loss_spread": spread_loss(concepts),
+            "loss_rate": rate_loss(concepts, noise) if noise else pixels.new_zeros(()),
+        }
+
+
+class _VqVaeLosses(_Losses):
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.losses(pixels)
+
+
+class _Task(ModuleTask):
+    def get_eval_model(self, module: nn.Module | None = None, ema: bool = False) -> nn.Module | None:
+        """The model without its wrapper, so that a checkpoint's `state_dict` loads into it."""
+        module = self.get_trainable_module(ema=ema) if module is None else module
+        return None if module is None else unwrap_model(module).model
+
+
+class VctTask(_Task):
+    def __init__(self, model: VctModel, objective: VctObjective, epoch_steps: int) -> None:
+        super().__init__(_ConceptLosses(model))
+        self.objective, self.epoch_steps, self.step = objective, epoch_steps, 0
+
+    def begin_step(self, epoch: float) -> None:
+        self.step = round(epoch * self.epoch_steps)
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        ours = self.objective
+        settled = min(1.0, (self.step + 1) / (ours.settling_steps + 1))
+        terms = self.trainable_module(pixels, ours.concept_noise, ours.disentangling_weight > 0 and settled == 1)
+        weights = {
+            "loss_reconstruction": ours.reconstruction_weight,
+            "loss_disentangling": ours.disentangling_weight,
+            "loss_spread": ours.spread_weight * settled,
+            "loss_rate": ours.rate_weight * settled,
+        }
+        loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
+        return {"loss": loss} | {name: term.detach() for name, term in terms.items()}
+
+
+class VqVaeTask(_Task):
+    def __init__(self, vqvae: VqVae) -> None:
+        super().__init__(_VqVaeLosses(vqvae))
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        reconstruction, quantising = self.trainable_module(pixels)
+        return {"loss": reconstruction + quantising, "loss_reconstruction": reconstruction.detach()}
