@@ -1,15 +1,19 @@
-"""Writing files and folders so that an interruption leaves either the old state or the new one."""
+"""Writing files and folders so that neither an interruption nor a second run loses anything."""
 
+import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from .errors import XtraError, first_line
 
 PARTIAL_PREFIX = ".xtra-partial-"
+LOCK_PREFIX = ".xtra-lock-"
 
 
 def _partial(path: Path) -> Path:
@@ -54,19 +58,65 @@ def read_text(path: Path) -> str:
 
 
 def _is_empty(folder: Path) -> bool:
-    return all(entry.name.startswith(PARTIAL_PREFIX) for entry in folder.iterdir())
+    return all(entry.name.startswith((PARTIAL_PREFIX, LOCK_PREFIX)) for entry in folder.iterdir())
 
 
-def check_destination(folder: Path, overwrite: bool, marker: str) -> None:
-    """Refuse a folder whose contents would be lost.
+def _nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if os.path.lexists(place))
 
-    Even with `overwrite`, only a folder that holds `marker` (so one that such a command wrote) may be replaced.
-    """
-    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+
+def check_writable(folder: Path) -> None:
+    """Refuse a path that cannot become an output folder."""
+    nearest = _nearest_existing(Path(os.path.realpath(folder)))
+    if not nearest.exists():
+        raise XtraError(f"{nearest} is a link that leads back to itself; the output must be a folder.")
     if not nearest.is_dir():
         raise XtraError(f"{nearest} is a file; the output must be a folder.")
     if not os.access(nearest, os.W_OK):
         raise XtraError(f"Cannot write in {nearest}.")
+
+
+def _lock_path(folder: Path) -> Path:
+    """Beside the folder, so that a new one can still appear whole; inside it, where others share only the folder."""
+    name = LOCK_PREFIX + hashlib.sha256(os.fsencode(os.path.normcase(folder.name))).hexdigest()[:12]
+    if os.path.ismount(folder) or not os.access(_nearest_existing(folder.parent), os.W_OK):
+        return folder / LOCK_PREFIX
+    return folder.parent / name
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out of an output folder, or refuse at once if one is there.
+
+    The folder need not exist, and is not made. A thread may lock it again. Under torchrun only one rank should call
+    this. The system frees the lock of a process that dies.
+    """
+    check_writable(folder)
+    path = _lock_path(Path(os.path.realpath(folder)))
+    new_parents = [parent for parent in path.parents if not parent.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path, blocking=False, is_singleton=True)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise XtraError(f"Another run is writing in {folder}. Wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # a parent that now holds the results stays
+                path.unlink()
+                for parent in new_parents:
+                    parent.rmdir()
+        lock.release()
+
+
+def check_destination(folder: Path, overwrite: bool, marker: str) -> None:
+    """Refuse a folder that is in use.
+
+    Even with `overwrite`, the folder must hold `marker`, which such a command writes.
+    """
+    check_writable(folder)
     if not folder.exists() or _is_empty(folder):
         return
     if not (folder / marker).exists():
@@ -75,35 +125,54 @@ def check_destination(folder: Path, overwrite: bool, marker: str) -> None:
         raise XtraError(f"{folder} already exists. Choose another folder, or pass --overwrite.")
 
 
-@contextmanager
-def atomic_folder(folder: Path, ours: Sequence[str]) -> Iterator[Path]:
-    """Yield a hidden folder to fill, which takes the place of `folder` if the block succeeds.
+def check_replaceable(folder: Path, names: Sequence[str], ours: Collection[str]) -> None:
+    """Refuse to write `names` over files other than `ours`, which an earlier run wrote."""
+    for name in names:
+        if name not in ours and os.path.lexists(folder / name):
+            raise XtraError(
+                f"{folder / name} would be replaced, but xtra did not write it, or it has been edited. "
+                "Move it, or choose another folder."
+            )
 
-    Whatever the old folder holds beyond the names in `ours` is carried over. An empty folder is filled and not
-    replaced, as it may be a mount point or the working directory; the last name in `ours` arrives last.
+
+def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """Make every move, or take back those that were made."""
+    try:
+        for source, target in moves:
+            source.rename(target)
+    except BaseException:
+        for source, target in reversed(moves):
+            if target.exists() and not source.exists():
+                target.rename(source)
+        raise
+
+
+@contextmanager
+def atomic_folder(folder: Path, names: Sequence[str], ours: Collection[str]) -> Iterator[Path]:
+    """Yield a hidden folder to fill, whose files go to `folder` if the block succeeds.
+
+    Args:
+        folder: If it exists it stays, with the user's files; it may be a mount point or the working directory.
+        names: The files that may be written. The last leaves first and arrives last, so that it never lies beside
+            a mixture of old and new.
+        ours: The files of an earlier run, which are removed.
     """
     folder = folder.resolve()
-    fill = folder.is_dir() and _is_empty(folder)
-    partial = _partial(folder / "inside" if fill else folder)
+    exists = folder.is_dir()
+    partial = _partial(folder / "inside" if exists else folder)
     partial.mkdir(parents=True)
     try:
         yield partial
-        for file in partial.iterdir():
-            sync(file)
-        if fill:
-            for name in ours:
-                if (partial / name).exists():
-                    (partial / name).rename(folder / name)
-            return
-        if not folder.exists():
+        written = [name for name in names if (partial / name).exists()]
+        for name in written:
+            sync(partial / name)
+        if not exists:
             partial.rename(folder)
             return
-        old = folder.with_name(f"{folder.name}.replaced-{uuid.uuid4().hex[:6]}")
-        folder.rename(old)
-        partial.rename(folder)
-        for entry in list(old.iterdir()):
-            if entry.name not in ours:
-                entry.rename(folder / entry.name)
-        shutil.rmtree(old)
+        check_replaceable(folder, written, ours)
+        old = [name for name in reversed(names) if name in ours and (folder / name).exists()]
+        leaving = [(folder / name, partial / f"{name}.old") for name in old]
+        arriving = [(partial / name, folder / name) for name in written]
+        _move_all(leaving + arriving)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

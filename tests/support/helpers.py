@@ -124,7 +124,7 @@ def python(*args, ranks=1, check=True, env=None, **options):
     if ranks > 1:
         launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
         launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | (env or {})
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (Path(__file__).parent, ROOT)))} | (env or {})
     done = subprocess.run(
         [sys.executable, *launcher, *map(str, args)], capture_output=True, text=True, env=env, **options
     )

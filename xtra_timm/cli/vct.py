@@ -95,7 +95,7 @@ def run_show(args: argparse.Namespace) -> None:
     pixels = data.read(np.concatenate([sources, np.roll(chosen, -(len(chosen) // 2))[: len(sources)]])).pixels
     slots = list(range(model.num_concepts)) if args.all_tokens else meaningful
     sheets = draw_sheets(model, pixels.to(sample), sample, slots) | {"variances.png": variance_chart(variances)}
-    with atomic_folder(args.output, SHEETS) as partial:
+    with atomic_folder(args.output, SHEETS, SHEETS) as partial:
         for name, sheet in sheets.items():
             sheet.save(partial / name)
     say(f"Wrote {', '.join(sheets)} in {args.output}")

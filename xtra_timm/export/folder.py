@@ -1,6 +1,7 @@
 """A standard timm folder: config.json, model.safetensors and a model card."""
 
 import copy
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,15 +10,19 @@ from typing import Any
 import timm.models
 from safetensors import SafetensorError
 
-from .._files import atomic_folder, check_destination
+from .._files import atomic_folder, check_destination, check_replaceable, locked
 from .._version import __version__
+from ..data.pictures import content_hash
 from ..errors import XtraError, first_line
 from ..models.loading import FOLDER_FORMAT
 from .families import Profile, profile_of
 from .onnx import write_onnx
 
 MARKER = "model.safetensors"
-FILES = (MARKER, "README.md", "model.onnx", "model.onnx.data", "config.json")
+CARD = "README.md"
+CONFIG = "config.json"
+ONNX_FILES = ("model.onnx", "model.onnx.data")
+FILES = (MARKER, CARD, *ONNX_FILES, CONFIG)
 
 _CARD = """\
 ---
@@ -62,6 +67,37 @@ def _card(model: Any, profile: Profile, name: str, source: str, provenance: Mapp
     )
 
 
+def own_files(folder: Path) -> list[str]:
+    """The files of a folder that `save_model` wrote, unless they have been edited since."""
+    try:
+        stamp = json.loads((folder / CONFIG).read_bytes())["xtra_timm"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    present = [name for name in (CARD, *ONNX_FILES) if (folder / name).is_file()]
+    if "files" in stamp:
+        unchanged = [name for name in present if stamp["files"].get(name) == content_hash(folder / name)]
+    else:  # the first release recorded no hashes, but its card has a fixed ending
+        ending = _CARD.splitlines()[-1].encode()
+        unchanged = [name for name in present if name != CARD or (folder / CARD).read_bytes().strip().endswith(ending)]
+    return [MARKER, *unchanged, CONFIG]
+
+
+def check_model_folder(folder: Path, overwrite: bool, onnx: bool = False) -> None:
+    """Refuse, before any long work, a folder that `save_model` would refuse."""
+    check_destination(folder, overwrite, MARKER)
+    written = [name for name in FILES if onnx or name not in ONNX_FILES]
+    check_replaceable(folder, written, own_files(folder))
+
+
+def _finish_config(folder: Path) -> None:
+    config = json.loads((folder / CONFIG).read_bytes())
+    # timm also has it at the top level, and transformers would pass it twice.
+    config.get("model_args", {}).pop("num_classes", None)
+    present = [name for name in (CARD, *ONNX_FILES) if (folder / name).is_file()]
+    config["xtra_timm"]["files"] = {name: content_hash(folder / name) for name in present}
+    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
 def save_model(
     model: Any,
     folder: str | os.PathLike[str],
@@ -76,28 +112,29 @@ def save_model(
     Args:
         model: An XTRA or VCT model from `timm.create_model`, `fit` or `add_factor_tokens`.
         folder: It appears whole or not at all.
-        overwrite: Replace a model that is already there.
+        overwrite: Replace a model that this function wrote there. Other files stay.
         provenance: Facts for the model card and config.json.
         repo_id: The Hub name that the card's example should use.
         onnx: Also write model.onnx.
     """
     folder, provenance = Path(folder), dict(provenance or {})
-    check_destination(folder, overwrite, MARKER)
     profile = profile_of(model)
     model = copy.copy(model)
     # The tag named the weights that this model started from.
     model.pretrained_cfg = {key: value for key, value in model.pretrained_cfg.items() if key != "tag"}
     stamp = {"xtra_timm": {"format": FOLDER_FORMAT, "version": __version__, "provenance": provenance}}
-    name = folder.resolve().name
-    with atomic_folder(folder, FILES) as partial:
-        try:
-            timm.models.save_for_hf(model, partial, model_config=stamp, safe_serialization=True)
-        except SafetensorError as error:  # its word for a full disk
-            raise XtraError(f"Cannot write {folder}: {first_line(error)}") from error
-        if onnx:
-            write_onnx(model, profile, partial / "model.onnx")
-        card = _card(
-            model, profile, repo_id or name, f"hf-hub:{repo_id}" if repo_id else f"local-dir:{name}", provenance
-        )
-        (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
-        (partial / MARKER).chmod((partial / "README.md").stat().st_mode)  # safetensors makes its file private
+    with locked(folder):
+        check_model_folder(folder, overwrite, onnx)
+        name = folder.resolve().name
+        source = f"hf-hub:{repo_id}" if repo_id else f"local-dir:{name}"
+        with atomic_folder(folder, FILES, own_files(folder)) as partial:
+            try:
+                timm.models.save_for_hf(model, partial, model_config=stamp, safe_serialization=True)
+            except SafetensorError as error:  # its word for a full disk
+                raise XtraError(f"Cannot write {folder}: {first_line(error)}") from error
+            if onnx:
+                write_onnx(model, profile, partial / "model.onnx")
+            card = _card(model, profile, repo_id or name, source, provenance)
+            (partial / CARD).write_text(card, encoding="utf-8", errors="backslashreplace")
+            (partial / MARKER).chmod((partial / CARD).stat().st_mode)  # safetensors makes its file private
+            _finish_config(partial)
