@@ -1,6 +1,7 @@
 """Writing files and folders so that neither an interruption nor a second run loses anything."""
 
 import hashlib
+import json
 import os
 import shutil
 import uuid
@@ -46,15 +47,15 @@ def write_text(path: Path, text: str) -> None:
 
 
 def read_text(path: Path) -> str:
-    """Read text as editors save it: with or without a byte-order mark, with any line ending."""
+    """Read a text table in any encoding that JSON may have, with any line ending."""
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        with path.open("rb") as file:
+            encoding = json.detect_encoding(file.read(4))
+        return path.read_text(encoding)
     except OSError as error:
         raise XtraError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise XtraError(f"{path} is not UTF-8 text: {first_line(error)}.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _is_empty(folder: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 
@@ -18,6 +18,12 @@ def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the known name closest to a misspelt one."""
     matches = difflib.get_close_matches(name, list(known), n=1, cutoff=0.0)
     return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def some(items: Sequence[object], limit: int = 6) -> str:
+    """Items for a message. Of a long list, the first few and the last."""
+    shown = items if len(items) <= limit else [*items[: limit - 1], "...", items[-1]]
+    return ", ".join(map(str, shown))
 
 
 def first_line(error: BaseException) -> str:

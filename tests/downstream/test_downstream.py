@@ -7,7 +7,7 @@ from helpers import figure, oriented, tiny, write_ade20k, write_coco
 
 from xtra_timm.data.coco import find_coco_files, read_coco_file
 from xtra_timm.downstream import load_run
-from xtra_timm.downstream.detect import Instances, score_detector
+from xtra_timm.downstream.detect import Instances, score_detector, with_ids_of
 from xtra_timm.downstream.pyramid import FeaturePyramid
 
 
@@ -79,3 +79,14 @@ def test_an_error_in_a_loader_worker_is_one_line(refused, config, tiny_name, tmp
     (root / "classes.txt").write_text("background\nhead\n")
     settings = config(model=tiny_name, size=32, channels=8, workers=1)
     assert "has label 2" in refused("finetune", "segment", root, "-o", tmp_path / "run", "--config", settings)
+
+
+def test_detection_matches_categories_between_splits_by_name(tmp_path):
+    files = find_coco_files(write_coco(tmp_path))
+    content = json.loads(files["test"].read_bytes())
+    for records, key in ((content["categories"], "id"), (content["annotations"], "category_id")):
+        for record in records:
+            record[key] = ("first", 0)[record[key]]
+    files["test"].write_text(json.dumps(content))
+    train, test = (read_coco_file(tmp_path, files[split]) for split in ("train", "test"))
+    assert score_detector(_ByColour(), with_ids_of(train, test), [0, 1])["box_ap75"] == pytest.approx(100)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..errors import XtraError
+from .._progress import warn
+from ..errors import XtraError, some
 from .pictures import load_oriented, turn_upright
 
 IGNORE = -1
@@ -25,16 +26,19 @@ class UprightSample(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    """Annotations refer to the file's stored pixels, before its EXIF orientation."""
+    """Annotations refer to the file's stored pixels, before its EXIF orientation, unless `upright` is set."""
 
     path: Path
     label: int | None = None
     read_mask: Callable[[], np.ndarray] | None = None
     keypoints: np.ndarray | None = None
     box: np.ndarray | None = None
+    upright: bool = False
 
     def load(self) -> UprightSample:
         picture, orientation = load_oriented(self.path)
+        if self.upright:
+            orientation = 1
         mask = None if self.read_mask is None else align_mask(self.read_mask(), picture, orientation, self.path)
         keypoints = None if self.keypoints is None else turn_points(self.keypoints, orientation, picture.size)
         box = None if self.box is None else np.sort(turn_points(self.box, orientation, picture.size), axis=0)
@@ -48,6 +52,7 @@ class AnnotatedSet:
     test: list[Sample]
     part_names: list[str] = field(default_factory=list)  # by mask label
     ignore_label: int | None = None
+    class_names: dict[int, str] = field(default_factory=dict)  # by a picture's label
 
     def checked_mask(self, sample: Sample, loaded: UprightSample) -> np.ndarray:
         if loaded.mask is None:
@@ -81,8 +86,26 @@ def turn_points(points: np.ndarray, orientation: int, upright_size: tuple[int, i
     return np.stack([x, y], axis=1)
 
 
+def reaches_outside(points: np.ndarray, size: tuple[int, int], margin: float) -> np.ndarray:
+    """Which of points `[P, 2]` lie beyond the picture by more than a pixel and `margin` of its side."""
+    sides = np.array(size)
+    slack = 1 + margin * sides
+    return ((points < -slack) | (points > sides + slack)).any(axis=1)
+
+
+def warn_of_unseen(train: set[str], test: set[str]) -> None:
+    if unseen := sorted(test - train):
+        warn(f"The training split lacks {some(unseen)}. A trained model scores 0 on such validation classes.")
+
+
 def check_classes(data: AnnotatedSet) -> None:
     if data.test[0].label is None:
         raise XtraError(f"This needs a class for each picture, and the {data.layout} layout has none.")
     if not data.train:
         raise XtraError("This needs a training split. For ImageFolder, expected train/CLASS/ and val/CLASS/.")
+    unseen = {sample.label for sample in data.test} - {sample.label for sample in data.train}
+    if unseen:
+        names = sorted(data.class_names.get(label, str(label)) for label in unseen if label is not None)
+        raise XtraError(
+            f"The training split lacks {len(names)} validation class(es), which could only score 0: {some(names)}."
+        )

@@ -1,52 +1,88 @@
-"""COCO-style JSON: instances as COCO has them, and parts as PartImageNet has them."""
+"""COCO-style JSON: finding a data set's files, and joining their records to the pictures."""
 
-import json
 import re
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from .._files import read_text
-from ..errors import XtraError, first_line, require
-from .annotated import IGNORE, AnnotatedSet, Sample
-from .discovery import pictures_in
-
-Record = dict[str, Any]
+from .._progress import warn
+from ..errors import XtraError
+from .coco_records import read_records
+from .coco_shapes import Record, fits, in_fractions, polygons_of, scale_to_pixels
+from .discovery import pictures_in, without_masks
+from .orientation import drawn_upright, read_headers
+from .splits import TEST_NAMES, TRAIN_NAMES, split_words
 
 
 class CocoImage(NamedTuple):
     path: Path
-    record: Record
+    record: Record  # its "width" and "height" are those that the annotations were drawn at
     annotations: list[Record]
+    upright: bool = False  # whether they were drawn after the EXIF orientation
 
 
 class CocoFile(NamedTuple):
     images: list[CocoImage]
-    categories: dict[int, str]
+    categories: dict[int | str, str]
+
+
+def _looks_like_coco(path: Path) -> bool:
+    try:
+        return re.search(r'"(images|annotations)"\s*:\s*\[', read_text(path)) is not None
+    except XtraError:
+        return False
+
+
+def _split_of(path: Path, root: Path) -> str | None:
+    """From the file's name, or else from its folder's, as in Roboflow's train/_annotations.coco.json."""
+    words = split_words(path.stem) or split_words(str(path.parent.relative_to(root)))
+    return words.pop() if len(words) == 1 else None
+
+
+def _year(path: Path) -> str:
+    return "".join(re.findall(r"(?<!\d)20\d\d(?!\d)", path.stem))
+
+
+def _choose(files: list[Path], year: str | None = None) -> Path:
+    """That of the given year, or else the newest, with the plainest name."""
+    chosen = max(files, key=lambda path: (_year(path) == year, _year(path), -len(path.stem)))
+    if len(files) > 1:
+        others = ", ".join(path.name for path in files if path != chosen)
+        warn(f"Reading the annotations in {chosen}, and not {others}.")
+    return chosen
 
 
 def find_coco_files(root: Path) -> dict[str, Path]:
     """The annotation files of the "train" and "test" splits. A lone file is the test split."""
-    patterns = ("*.json", "annotations/*.json", "annotations/*/*.json")
-    files = [path for pattern in patterns for path in sorted(root.glob(pattern)) if not path.name.startswith(".")]
-    files = [path for path in files if path.name.startswith("instances")] or files
-    named = {word: next((path for path in files if word in path.stem), None) for word in ("train", "val", "test")}
-    if test := named["val"] or named["test"]:
-        return {"test": test} | ({"train": named["train"]} if named["train"] else {})
-    lone = next((path for path in files if '"annotations"' in read_text(path)), None)
-    return {"test": lone} if lone else {}
+    folders = [folder for folder in sorted(root.glob("*/")) if split_words(folder.name)]
+    files = [path for folder in (root, root / "annotations", *folders) for path in sorted(folder.glob("*.json"))]
+    files += sorted(root.glob("annotations/*/*.json"))
+    files = [path for path in files if not path.name.startswith(".")]
+    instances = [path for path in files if path.name.startswith("instances")]
+    files = instances or [path for path in files if _looks_like_coco(path)]
+    by_split = defaultdict(list)
+    for path in files:
+        by_split[_split_of(path, root)].append(path)
+    tests = next((by_split[name] for name in TEST_NAMES if by_split[name]), [])
+    if not tests:
+        return {"test": _choose(files)} if files else {}
+    test = _choose(tests)
+    trains = [path for name in TRAIN_NAMES for path in by_split[name]]
+    return {"test": test} | ({"train": _choose(trains, _year(test))} if trains else {})
 
 
 class _Locator:
     """Finds an image record's file. Data sets disagree on what `file_name` is relative to."""
 
     def __init__(self, root: Path, file: Path) -> None:
-        split = file.stem.removeprefix("instances_")
         self.root, self.file = root, file
-        self.folders = [root / split, root / "images" / split, root, root / "images"]
+        splits = [file.stem.removeprefix("instances_"), *sorted(split_words(file.stem))]
+        # The split's own folders come first, since two splits may use the same names.
+        in_split_folder = file.parent.parent == root and split_words(file.parent.name)
+        self.folders = [file.parent, file.parent / "images"] if in_split_folder else []
+        self.folders += [folder / split for split in splits for folder in (root, root / "images")]
+        self.folders += [root, root / "images"]
         self.by_name: dict[str, list[Path]] = defaultdict(list)
 
     def __call__(self, record: Record) -> Path:
@@ -55,7 +91,7 @@ class _Locator:
             if (folder / name).is_file():
                 return folder / name
         if not self.by_name:
-            for path in pictures_in(self.root):
+            for path in without_masks(pictures_in(self.root), self.root):
                 self.by_name[path.name].append(path)
         matches = self.by_name.get(Path(name).name, [])
         if len(matches) != 1:
@@ -63,62 +99,85 @@ class _Locator:
         return matches[0]
 
 
+def _by_id(records: list[Record], field: str, kind: str, file: Path) -> dict[int | str, Record]:
+    table: dict[int | str, Record] = {}
+    for record in records:
+        first = table.setdefault(record["id"], record)
+        if first[field] != record[field]:
+            raise XtraError(f"{file} gives the {kind} id {record['id']} to both {first[field]} and {record[field]}.")
+    return table
+
+
+def _with_sizes(images: list[CocoImage]) -> list[CocoImage]:
+    """Check each record's size against its picture, or take it from there."""
+    paths = [image.path for image in images]
+    headers = read_headers(paths)
+    stated = [(image.record["width"], image.record["height"]) for image in images]
+    sizes = [size if all(size) else None for size in stated]
+    sized = []
+    for image, header, size, upright in zip(images, headers, sizes, drawn_upright(paths, headers, sizes)):
+        if size is None and header is None:
+            raise XtraError(f"Cannot read {image.path}, and its record gives no width and height.")
+        if size is None and header is not None:
+            size = header.size if upright else header.stored_size
+            image.record["width"], image.record["height"] = size
+        sized.append(image._replace(upright=upright))
+    return sized
+
+
+def _check_shapes(images: list[CocoImage], file: Path) -> None:
+    outlined = [annotation for image in images for annotation in image.annotations if polygons_of(annotation)]
+    fractions = [annotation for annotation in outlined if in_fractions(annotation)]
+    all_fractions = 0 < len(fractions) == len(outlined)
+    if not all_fractions and any(value % 1 for a in fractions for polygon in polygons_of(a) for value in polygon):
+        raise XtraError(f"{file} has some polygons in pixels and {len(fractions)} between 0 and 1. Give all in pixels.")
+    misfits = []
+    for image in images:
+        size = image.record["width"], image.record["height"]
+        for annotation in image.annotations:
+            if all_fractions:
+                scale_to_pixels(annotation, size)
+            if not fits(annotation, size, f"{file}: an annotation of {image.path.name}"):
+                misfits.append(image.path)
+    if all_fractions:
+        warn(f"Every polygon of {file} lies between 0 and 1, so they are read as fractions of the picture's sides.")
+    if misfits:
+        warn(
+            f"{len(misfits)} polygon(s) of {file} reach outside their picture, as in {misfits[0].name}, and are cut "
+            "at its edge. If the pictures were resized, scale the annotations too."
+        )
+
+
 def read_coco_file(root: Path, file: Path) -> CocoFile:
-    text = read_text(file)
-    try:
-        content = json.loads(text)
-        by_image = defaultdict(list)
-        categories = {category["id"]: category["name"] for category in content["categories"]}
-        for annotation in content["annotations"]:
-            if annotation["category_id"] not in categories:
-                raise XtraError(f"{file} uses category {annotation['category_id']}, which it does not list.")
-            by_image[annotation["image_id"]].append(annotation)
-        locate = _Locator(root, file)
-        return CocoFile([CocoImage(locate(r), r, by_image[r["id"]]) for r in content["images"]], categories)
-    except json.JSONDecodeError as error:
-        raise XtraError(f"{file} is not valid JSON: {first_line(error)}.") from error
-    except (KeyError, TypeError) as error:
-        raise XtraError(f"{file} is not COCO-style; expected images, annotations and categories ({error}).") from error
+    """A file's pictures, which lie below `root`, each once and with its checked annotations."""
+    records = read_records(file)
+    categories = {
+        key: record["name"] for key, record in _by_id(records["categories"], "name", "category", file).items()
+    }
+    locate = _Locator(root, file)
+    by_path: dict[Path, CocoImage] = {}
+    by_id = {}
+    for key, record in _by_id(records["images"], "file_name", "image", file).items():
+        path = locate(record)
+        by_id[key] = by_path.setdefault(path, CocoImage(path, record, []))
+    strays = []
+    for annotation in records["annotations"]:
+        if annotation["category_id"] not in categories:
+            raise XtraError(f"{file} uses category {annotation['category_id']}, which it does not list.")
+        if annotation["image_id"] in by_id:
+            by_id[annotation["image_id"]].annotations.append(annotation)
+        else:
+            strays.append(annotation["image_id"])
+    images = _with_sizes(list(by_path.values()))
+    _check_shapes(images, file)
+    if strays:
+        warn(f"{len(strays)} annotation(s) of {file} are left out: it lists no image id such as {strays[0]!r}.")
+    return CocoFile(images, categories)
 
 
-def decode_mask(annotation: Record, image: Record) -> np.ndarray:
-    """One annotation's pixels `[H, W]`, as 0 and 1."""
-    codec = require("pycocotools.mask", "eval")
-    height, width = image["height"], image["width"]
-    shape = annotation.get("segmentation") or []
-    if isinstance(shape, list):
-        # pycocotools takes four numbers for a box, and PartImageNet has such stubs.
-        polygons = [polygon for polygon in shape if len(polygon) >= 6]
-        if not polygons:
-            return np.zeros((height, width), np.uint8)
-        shape = codec.merge(codec.frPyObjects(polygons, height, width))
-    elif isinstance(shape["counts"], list):
-        shape = codec.frPyObjects(shape, height, width)
-    return np.ascontiguousarray(codec.decode(shape))
+def used_categories(content: CocoFile) -> set[str]:
+    return {content.categories[a["category_id"]] for image in content.images for a in image.annotations}
 
 
-def _paint(image: CocoImage, labels: dict[int, int]) -> np.ndarray:
-    mask = np.zeros((image.record["height"], image.record["width"]), np.int32)
-    regions = [(decode_mask(a, image.record), labels[a["category_id"]]) for a in image.annotations]
-    for region, label in sorted(regions, key=lambda pair: -int(pair[0].sum())):  # a mirror lies on top of its door
-        mask[region > 0] = label
-    return mask
-
-
-def _without_side(name: str) -> str:
-    words = [word for word in re.split(r"[\s_-]+", name) if word and word.lower() not in ("left", "right")]
-    return "_".join(words) or name
-
-
-def read_part_polygons(root: Path, files: dict[str, Path], ignore_label: int | None) -> AnnotatedSet:
-    """Masks of parts, with left and right merged. `ignore_label` is a category id."""
-    splits = {split: read_coco_file(root, file) for split, file in files.items()}
-    every_name = (_without_side(name) for split in splits.values() for name in split.categories.values())
-    names = list(dict.fromkeys(["background", *every_name]))
-    samples = {}
-    for split, content in splits.items():
-        labels = {
-            i: IGNORE if i == ignore_label else names.index(_without_side(n)) for i, n in content.categories.items()
-        }
-        samples[split] = [Sample(image.path, read_mask=partial(_paint, image, labels)) for image in content.images]
-    return AnnotatedSet("COCO polygons", samples.get("train", []), samples["test"], names)
+def count_box_only(content: CocoFile) -> int:
+    return sum(not annotation["segmentation"] for image in content.images for annotation in image.annotations)

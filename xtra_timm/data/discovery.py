@@ -1,11 +1,15 @@
 """Finding the pictures in files and folders."""
 
 import os
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from .._progress import in_threads, warn
 from ..errors import XtraError
+from .masks import MASK_EXTENSIONS, looks_like_mask
 from .pictures import looks_like_picture
 
 EXTENSIONS = frozenset(
@@ -14,6 +18,9 @@ EXTENSIONS = frozenset(
 )
 RESULT_SUFFIXES = (".labels.png", ".overlay.jpg")
 CLUTTER = frozenset(("thumbs.db", "__macosx", "@eadir"))
+MASK_WORDS = r"mask|annot|label|seg|trimap|matte|alpha|instance|ground.?truth|(?<![a-z])(gt|ann)"
+# What a mask's name and its photo's may differ by, as in 7_leftImg8bit.png and 7_gtFine_labelIds.png.
+ROLE_WORDS = re.compile(rf"({MASK_WORDS}|leftimg8bit|image|img|photo|rgb|colou?r)[a-z]*|[\W_]")
 
 
 class Found(NamedTuple):
@@ -49,13 +56,45 @@ def pictures_in(folder: Path) -> list[Path]:
     return sorted(_walk(folder, set()))
 
 
+def without_masks(paths: list[Path], folder: Path) -> list[Path]:
+    """Drop the masks from a folder's pictures.
+
+    A mask is a few flat regions, and is named after a photo. Either its path below `folder` says what it is, or it
+    is grey and lies beside that photo. No one sign is enough: "masks/" may hold photos of masks.
+    """
+    namesakes = defaultdict(list)
+    for path in paths:
+        namesakes[ROLE_WORDS.sub("", path.stem.lower())].append(path)
+    groups = [group for group in namesakes.values() if len(group) > 1]
+    stems = Counter(path.with_suffix("") for group in groups for path in group)
+
+    def says_mask(path: Path) -> bool:
+        return re.search(MASK_WORDS, str(path.relative_to(folder)).lower()) is not None
+
+    lossless = [path for group in groups for path in group if path.suffix.lower() in MASK_EXTENSIONS]
+    suspects = [path for path in lossless if says_mask(path) or stems[path.with_suffix("")] > 1]
+    verdicts = in_threads(lambda path: looks_like_mask(path, colours=says_mask(path)), suspects, "Finding masks")
+    flat = {path for path, verdict in zip(suspects, verdicts) if verdict}
+    masks = {path for group in groups if not flat.issuperset(group) for path in group if path in flat}
+    return [path for path in paths if path not in masks]
+
+
+def photos_in(folder: Path) -> list[Path]:
+    """The pictures below a folder, but for the masks among them."""
+    pictures = pictures_in(folder)
+    photos = without_masks(pictures, folder)
+    if masks := set(pictures) - set(photos):
+        warn(f"Passed over {len(masks)} mask(s) among the pictures, such as {min(masks)}.")
+    return photos
+
+
 def find_pictures(inputs: Iterable[str | os.PathLike[str]]) -> list[Found]:
-    """The pictures in the named files and folders, each once. A file that is named is always taken."""
+    """The photos in the named files and folders, each once. A file that is named is always taken."""
     sources = [Path(name) for name in inputs]
     found: dict[str, Found] = {}
     for source in sources:
         if source.is_dir():
-            entries = [Found(path, path.relative_to(source)) for path in pictures_in(source)]
+            entries = [Found(path, path.relative_to(source)) for path in photos_in(source)]
         else:
             entries = [Found(source, Path(source.name))]
         for entry in entries:

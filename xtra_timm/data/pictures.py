@@ -7,12 +7,12 @@ import io
 import os
 import threading
 import warnings
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from ..errors import UnreadablePicture, first_line
+from ..errors import UnreadablePicture, XtraError, first_line
 
 MAX_PIXELS = 150_000_000
 # Pillow knows more formats, but some of them run other programs or match files that are not pictures.
@@ -49,7 +49,7 @@ def _check_size(width: int, height: int) -> None:
         raise UnreadablePicture("it has no pixels")
 
 
-def _open(file: IO[bytes]) -> Image.Image:
+def open_header(file: IO[bytes]) -> Image.Image:
     """Read a picture's header."""
     head = file.read(12)
     file.seek(0)
@@ -126,7 +126,7 @@ def _to_srgb(image: Image.Image) -> Image.Image:
     return image
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     try:
         value: Any = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # damaged metadata does not spoil the pixels
@@ -138,28 +138,55 @@ def turn_upright(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(TO_UPRIGHT[orientation]) if orientation in TO_UPRIGHT else image
 
 
+class Header(NamedTuple):
+    size: tuple[int, int]  # width and height when upright
+    orientation: int
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        return self.size[::-1] if self.orientation >= 5 else self.size
+
+
+def _unreadable(name: object, error: Exception) -> UnreadablePicture:
+    reason = getattr(error, "strerror", None) or first_line(error)
+    return UnreadablePicture(f"Cannot read {name}: {reason}.")
+
+
+def read_header(path: os.PathLike[str]) -> Header:
+    """A picture's size and EXIF orientation, mostly without decoding it."""
+    try:
+        with open(path, "rb") as file:
+            image = open_header(file)
+            orientation = orientation_of(image)
+    except Exception as error:
+        raise _unreadable(path, error) from error
+    sideways = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's size upright
+    return Header(image.size[::-1] if sideways else image.size, orientation)
+
+
 def load_oriented(source: Source) -> tuple[Image.Image, int]:
     """The upright RGB picture, and the EXIF orientation that was applied to the stored pixels."""
-    is_path = isinstance(source, str | os.PathLike)
+    name = source if isinstance(source, str | os.PathLike) else "the picture"
     try:
         with contextlib.ExitStack() as stack:
             if isinstance(source, Image.Image):
                 _check_size(*source.size)
                 image = source
             elif isinstance(source, str | os.PathLike):
-                image = _open(stack.enter_context(open(source, "rb")))
+                image = open_header(stack.enter_context(open(source, "rb")))
             elif hasattr(source, "read"):
-                image = _open(source)
+                image = open_header(source)
             else:
                 raise UnreadablePicture(f"expected a path or a PIL image, not {type(source).__name__}")
-            image.load()  # first, because Pillow turns a TIFF upright as it loads, and drops the tag
-            orientation = _orientation(image)
-            return turn_upright(_to_srgb(image), orientation), orientation
+            # Pillow turns a TIFF upright as it loads, and drops the tag.
+            applied = orientation_of(image) if image.format == "TIFF" else 1
+            image.load()
+            remaining = orientation_of(image)
+            return turn_upright(_to_srgb(image), remaining), max(applied, remaining)
     except MemoryError:
-        raise
+        raise XtraError(f"There is not enough memory to read {name}. Make it smaller.") from None
     except Exception as error:  # decoders report damage with exceptions of every type
-        reason = getattr(error, "strerror", None) or first_line(error)
-        raise UnreadablePicture(f"Cannot read {source if is_path else 'the picture'}: {reason}.") from error
+        raise _unreadable(name, error) from error
 
 
 def load_picture(source: Source) -> Image.Image:

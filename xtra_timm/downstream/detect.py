@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from torchvision.ops import masks_to_boxes
 
 from .._progress import progress
 from ..data.annotated import align_mask, turn_points
-from ..data.coco import CocoFile, CocoImage, decode_mask
+from ..data.coco import CocoFile, CocoImage
+from ..data.coco_shapes import decode_mask
 from ..data.pictures import load_oriented
 from ..data.preprocess import Preprocess, to_tensor
 from ..data.training_sets import SkippingDataset
@@ -61,12 +63,12 @@ class Detector(ViTContainer):
 def _upright_instances(image: CocoImage) -> tuple[Image.Image, list[dict[str, Any]]]:
     """The upright picture, and its annotations with an upright "mask" `[H, W]` and "box" (two corners)."""
     picture, orientation = load_oriented(image.path)
-    if orientation >= 5 and (image.record["height"], image.record["width"]) != picture.size:
-        orientation = 1  # the record's size shows that it was annotated upright
+    if image.upright:
+        orientation = 1
     instances = []
     for annotation in image.annotations:
         mask = align_mask(decode_mask(annotation, image.record), picture, orientation, image.path)
-        if "bbox" in annotation:
+        if annotation["bbox"]:
             x, y, width, height = annotation["bbox"]
             box = np.sort(turn_points(np.array([[x, y], [x + width, y + height]]), orientation, picture.size), axis=0)
         else:
@@ -78,7 +80,7 @@ def _upright_instances(image: CocoImage) -> tuple[Image.Image, list[dict[str, An
 class Instances(SkippingDataset):
     """Randomly mirrored pictures, with targets as torchvision takes them. Crowds are left out."""
 
-    def __init__(self, coco: CocoFile, category_ids: list[int]) -> None:
+    def __init__(self, coco: CocoFile, category_ids: Sequence[int | str]) -> None:
         super().__init__(len(coco.images))
         self.images, self.labels = coco.images, {category: i + 1 for i, category in enumerate(category_ids)}
 
@@ -108,14 +110,30 @@ class DetectionTask(ModuleTask):
         return {"loss": sum(terms.values())} | terms
 
 
-def score_detector(model: Detector, coco: CocoFile, category_ids: list[int]) -> dict[str, float]:
+def with_ids_of(train: CocoFile, test: CocoFile) -> CocoFile:
+    """The test split under the training split's category ids. They are matched by name, as ids may differ."""
+    ids: dict[str, int | str] = {name: f"unseen {name}" for name in test.categories.values()}
+    ids |= {name: key for key, name in train.categories.items()}
+    # Two categories of one name are told apart only by their ids.
+    new_ids = {key: key if train.categories.get(key) == name else ids[name] for key, name in test.categories.items()}
+    images = [
+        image._replace(annotations=[a | {"category_id": new_ids[a["category_id"]]} for a in image.annotations])
+        for image in test.images
+    ]
+    return CocoFile(images, {new_ids[key]: name for key, name in test.categories.items()})
+
+
+def score_detector(model: Detector, coco: CocoFile, category_ids: Sequence[int | str]) -> dict[str, float]:
     """COCO's AP x 100 for boxes and masks, with truth and predictions both in the upright pictures."""
     codec, api, scoring = (require(f"pycocotools.{name}", "downstream") for name in ("mask", "coco", "cocoeval"))
 
-    def entry(image: int, category: int, box: list[float], mask: np.ndarray) -> dict[str, Any]:
+    # pycocotools sorts the ids, so they cannot be a mixture of numbers and text.
+    numbers = {key: number for number, key in enumerate(dict.fromkeys([*category_ids, *coco.categories]))}
+
+    def entry(image: int, category: int | str, box: list[float], mask: np.ndarray) -> dict[str, Any]:
         return {
             "image_id": image,
-            "category_id": category,
+            "category_id": numbers[category],
             "bbox": [box[0], box[1], box[2] - box[0], box[3] - box[1]],
             "segmentation": codec.encode(np.asfortranarray(mask, np.uint8)),
             "area": float(mask.sum()),
@@ -137,7 +155,7 @@ def score_detector(model: Detector, coco: CocoFile, category_ids: list[int]) -> 
         numbered = [annotation | {"id": i + 1} for i, annotation in enumerate(annotations)]
         dataset.dataset = {
             "images": images,
-            "categories": [{"id": i} for i in coco.categories],
+            "categories": [{"id": numbers[key]} for key in coco.categories],
             "annotations": numbered,
         }
         dataset.createIndex()

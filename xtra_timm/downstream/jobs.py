@@ -9,8 +9,10 @@ from typing import Any, Literal
 import torch
 
 from .._files import write_text
+from .._progress import warn
 from ..configs.checked import Count, CountOrZero, NonNegative, Positive, Whole
-from ..data.coco import find_coco_files, read_coco_file
+from ..data.annotated import warn_of_unseen
+from ..data.coco import count_box_only, find_coco_files, read_coco_file, used_categories
 from ..data.layouts import read_dataset
 from ..errors import XtraError
 from ..models.checkpoints import FORMAT_VERSION, LAST, describe_model, read_checkpoint, rebuild_model
@@ -18,7 +20,7 @@ from ..training import ranks
 from ..training.loop import Trainer, VitSettings, make_loader
 from ..training.run import RESULTS, Run
 from ..training.student import build_student, resolve_init
-from .detect import DetectionTask, Detector, Instances, collate_lists, score_detector
+from .detect import DetectionTask, Detector, Instances, collate_lists, score_detector, with_ids_of
 from .segment import SegmentationCrops, SegmentationTask, Segmenter, score_segmenter
 
 
@@ -64,7 +66,13 @@ def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.devi
             f"Expected COCO's layout in {root}: annotations/instances_{{train,val}}2017.json and their folders."
         )
     train, test = (read_coco_file(root, files[split]) for split in ("train", "test"))
-    ids = sorted(train.categories)
+    if not any(image.annotations for image in test.images):
+        raise XtraError(f"{files['test']} has no annotations to score.")
+    warn_of_unseen(used_categories(train), used_categories(test))
+    if boxes := count_box_only(train) + count_box_only(test):
+        warn(f"{boxes} annotation(s) have no segmentation. Their boxes stand in as masks, also in the mask scores.")
+    test = with_ids_of(train, test)
+    ids = sorted(train.categories, key=lambda key: (isinstance(key, str), key))
     loader = make_loader(Instances(train, ids), settings, collate_lists)
     vit = build_student(settings, resolve_init(settings.model, settings.init))
     head: dict[str, Any] = {"class_names": ["background", *(train.categories[i] for i in ids)]}
