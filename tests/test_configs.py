@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from xtra_timm import XtraError
@@ -46,3 +48,71 @@ def test_shipped_recipes_load():
     assert recipes["vct_cpu"] == VctSettings() and recipes["vct_paper"].steps == 80_000
     assert (recipes["pretrain_in1k"].batch_size, recipes["pretrain_in1k"].lr) == (2048, 1.5e-3)
     assert (recipes["segment_ade20k"].size, recipes["detect_coco"].size) == (512, 640)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("lr: 1\nlr: 2", "'lr' twice, on lines 1 and 2"),
+        ("batch-size: 4\nbatch_size: 8", "'batch_size' twice"),
+        ("model_args: {depth: 2, depth: 3}", "'depth' twice"),
+        ("size: 32\nmodel_args: {img_size: 64}", "size is 32, but model_args has img_size"),
+        ("clip_grad: 0", "greater than 0"),
+        ("epochs: 0", "greater than or equal to 1"),
+        ("size: 22400", "less than or equal to 4096"),
+        ("workers: 100000", "less than or equal to 256"),
+        (f"seed: {10**30}", "less than or equal to 4294967295"),
+        ("layer_decay: 7", "less than or equal to 1"),
+        ("model_args: {depth: 1e9}", "'model_args.depth' is"),
+        ("model_args: {img_size: [32, 0]}", "'model_args.img_size' is"),
+        ("model_args: &loop [*loop]", "aliases"),
+        ("a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40)), "aliases"),
+        ("lr: " + "[" * 1000, "not valid YAML"),
+        ("#" * 70_000, "64 KiB"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_contradictions_and_limits(tmp_path, content, message):
+    with pytest.raises(XtraError, match=message):
+        load(tmp_path, content.encode())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"lr: 1e-4\nmin_lr: 1e-3", "min_lr is above lr"),
+        (b"teacher: ema\nteacher_size: 64", "teacher_size has no effect"),
+        (b"steps: 5\nwarmup_steps: 50", "warm-up is cut to 2"),
+        (b"num_samples: 5", "without dataset"),
+    ],
+)
+def test_an_overruled_setting_is_named(tmp_path, capsys, content, message):
+    load(tmp_path, content)
+    assert message in capsys.readouterr().err
+
+
+def test_a_flag_wins_over_other_keys_too(tmp_path):
+    content = b"steps: 5\nepochs: 2\nsize: 32\nmodel_args: {img_size: 32}"
+    settings = load(tmp_path, content, epochs=9, size=64)
+    assert (settings.epochs, settings.steps, settings.model_args) == (9, None, {"img_size": 64})
+    assert load_settings(VctSettings, tmp_path / "a.yaml", {"steps": 9000}).epochs == VctSettings.epochs
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_settings_saved_in_any_way(tmp_path, capsys, seed):
+    rng = random.Random(seed)
+    rate = rng.choice(["0.1", "1e-1", "1.0E-1", ".1", "'0.1'"])
+    values = {
+        "lr": rng.choice(["0.001", "1e-3", "+1E-03", '"1e-3"']),
+        rng.choice(["batch_size", "batch-size"]): rng.choice(["1000", "1_000", "1e3", "1000.0"]),
+        "dataset": rng.choice(["2024-13-45", "'2024-13-45'"]),
+        "clip_grad": rng.choice(["null", "~"]),
+        "grad_checkpointing": rng.choice(["true", "yes", "On"]),
+        "model_args": rng.choice(["{drop_rate: %s}", "{<<: {drop_rate: %s}}"]) % rate,
+    }
+    lines = [f"{key}: {value}" for key, value in rng.sample(list(values.items()), len(values))]
+    text = rng.choice(["\n".join(lines), "---\n" + " # why\r\n\r\n".join(lines), "{" + ", ".join(lines) + "}"])
+    expected = {"lr": 0.001, "batch_size": 1000, "dataset": "2024-13-45", "clip_grad": None}
+    expected |= {"grad_checkpointing": True, "model_args": {"drop_rate": 0.1}}
+    assert load(tmp_path, text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"]))) == PretrainSettings(**expected)
+    assert not capsys.readouterr().err

@@ -1,16 +1,27 @@
 """Options that several commands share."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..configs.checked import MAX_COUNT
 from ..models.loading import DEFAULT_MODEL
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
-    return int(text)
+def between(low: int, high: int) -> Callable[[str], int]:
+    """The type of a flag that takes a whole number from `low` to `high`."""
+
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or not low <= int(text) <= high:
+            kind = "a positive whole number" if low else "a whole number"
+            raise argparse.ArgumentTypeError(f"expected {kind}, from {low} to the limit of {high}, not {text!r}")
+        return int(text)
+
+    return whole_number
+
+
+positive = between(1, MAX_COUNT)
 
 
 def new_command(commands: Any, name: str, summary: str, run: Any) -> argparse.ArgumentParser:

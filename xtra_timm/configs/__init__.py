@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
-
-from .._files import read_text
+from .._progress import warn
 from ..errors import XtraError, nearest
+from .checked import Checked
+from .yaml_file import read_yaml, setting_name
 
-Settings = TypeVar("Settings")
+Settings = TypeVar("Settings", bound=Checked)
 FOLDER = Path(__file__).parent
+# Settings that are also arguments of the model's constructor.
+MODEL_ARG_OF = {"size": "img_size", "drop_path": "drop_path_rate"}
 
 
 def config_path(name: str | Path) -> Path:
@@ -24,20 +26,44 @@ def config_path(name: str | Path) -> Path:
     raise XtraError(f"No such config file: {name}. The shipped ones are {', '.join(sorted(shipped))}.")
 
 
+def _read_values(config: str | Path | None) -> dict[str, Any]:
+    values = None if config is None else read_yaml(config_path(config))
+    if not isinstance(values, dict | None):
+        raise XtraError(f"{config} must hold lines of the form 'key: value'.")
+    return {setting_name(key): value for key, value in (values or {}).items()}
+
+
+def _let_flags_win(values: dict[str, Any], flags: Mapping[str, Any], known: list[str]) -> dict[str, Any]:
+    """Replace the file's values, and drop those that would overrule a flag in another way."""
+    values = values | dict(flags)
+    if "epochs" in flags and "steps" not in flags and "steps" in known:
+        values["steps"] = None
+    if "steps" in flags and "epochs" not in flags:
+        values.pop("epochs", None)
+    if isinstance(args := values.get("model_args"), dict):
+        twins = {MODEL_ARG_OF[name]: value for name, value in flags.items() if name in MODEL_ARG_OF}
+        values["model_args"] = {key: twins.get(key, value) for key, value in args.items()}
+    return values
+
+
+def _check_twins(settings: Any, given: Mapping[str, Any]) -> None:
+    for name, argument in MODEL_ARG_OF.items():
+        if given.get(name) is not None and argument in given.get("model_args", {}):
+            value, twin = getattr(settings, name), settings.model_args[argument]
+            if twin not in (value, [value, value]):
+                raise XtraError(f"{name} is {value}, but model_args has {argument}: {twin}. Keep one of them.")
+
+
 def load_settings(kind: type[Settings], config: str | Path | None, overrides: Mapping[str, Any]) -> Settings:
     """Fill a `Checked` dataclass from its defaults, then a config file, then the overrides that are not None."""
-    values: Any = {}
-    if config is not None:
-        try:
-            values = yaml.safe_load(read_text(config_path(config))) or {}
-        except yaml.YAMLError as error:
-            raise XtraError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
-        if not isinstance(values, dict):
-            raise XtraError(f"{config} must hold lines of the form 'key: value'.")
-    values = {str(key).replace("-", "_"): value for key, value in values.items()}
-    values |= {key: value for key, value in overrides.items() if value is not None}
-    known = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    known = [field.name for field in dataclasses.fields(kind)]
+    flags = {key: value for key, value in overrides.items() if value is not None}
+    values = _let_flags_win(_read_values(config), flags, known)
     for key in values:
         if key not in known:
             raise XtraError(f"Unknown setting {key!r} in {config}.{nearest(key, known)}")
-    return kind(**values)
+    settings = kind(**values)
+    _check_twins(settings, values)
+    for doubt in settings.doubts([key for key, value in values.items() if value is not None]):
+        warn(doubt)
+    return settings

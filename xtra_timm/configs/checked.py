@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import reprlib
 import typing
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from ..errors import XtraError
 
@@ -16,14 +18,64 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
-Whole = Annotated[int, BeforeValidator(_not_a_switch)]
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_switch)]
+MAX_COUNT = 2**32 - 1
+MAX_SIZE = 4096
+
+Whole = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=-MAX_COUNT, le=MAX_COUNT)]
+Number = Annotated[float, Field(allow_inf_nan=False, le=1e9), BeforeValidator(_not_a_switch)]
 Count = Annotated[Whole, Field(ge=1)]
 CountOrZero = Annotated[Whole, Field(ge=0)]
-Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
+Seed = CountOrZero
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
+Size = Annotated[Count, Field(le=MAX_SIZE)]  # in pixels
+Width = Annotated[Count, Field(le=16_384)]  # of a layer
+Depth = Annotated[Count, Field(le=256)]
+BatchSize = Annotated[Count, Field(le=65_536)]
+Workers = Annotated[CountOrZero, Field(le=256)]
+
+# The constructor arguments whose wrong values would exhaust the memory, or fail far from their cause.
+_MODEL_ARGS: dict[str, Any] = {
+    **dict.fromkeys(("depth", "decoder_depth", "num_heads", "cross_heads", "patch_size", "in_chans"), Depth),
+    **dict.fromkeys(("embed_dim", "head_dim", "num_codes"), Width),
+    **dict.fromkeys(("drop_rate", "drop_path_rate", "attn_drop_rate", "proj_drop_rate"), Share),
+    **dict.fromkeys(("pos_drop_rate", "patch_drop_rate"), Share),
+    **dict.fromkeys(("num_factors", "num_concepts"), Annotated[Count, Field(le=1024)]),
+    **dict.fromkeys(("num_stages", "reg_tokens"), Annotated[CountOrZero, Field(le=256)]),
+    **dict.fromkeys(("assignment_tau", "norm_eps"), Positive),
+    "img_size": Size,
+    "pos_embed_grid": Depth,
+    "factor_schedule": Width,
+    "num_classes": Annotated[CountOrZero, Field(le=1_000_000)],
+    "mlp_ratio": Annotated[Positive, Field(le=64)],
+    "init_values": NonNegative,
+    **dict.fromkeys(("joint", "mask_decoder", "qkv_bias", "qk_norm", "pos_embed_antialias"), bool),
+}
+
+
+def _checked(name: str, value: Any, adapter: TypeAdapter[Any]) -> Any:
+    try:
+        return adapter.validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if isinstance(inner := first.get("ctx", {}).get("error"), XtraError):
+            raise inner from None
+        problem = first["msg"].replace("Value error, it", "it").replace("Input", "it")
+        raise XtraError(f"The setting {name!r} is {reprlib.repr(value)}, but {problem}.") from None
+
+
+def _known_model_args(args: dict[str, Any]) -> dict[str, Any]:
+    checked = dict(args)
+    for name, value in args.items():
+        if name in _MODEL_ARGS and value is not None:
+            kind = _MODEL_ARGS[name]
+            is_sequence = isinstance(value, list | tuple)  # such as a height and a width
+            checked[name] = _checked(f"model_args.{name}", value, TypeAdapter(list[kind] if is_sequence else kind))  # type: ignore[valid-type]
+    return checked
+
+
+ModelArgs = Annotated[dict[str, Any], AfterValidator(_known_model_args)]
 
 
 @functools.cache
@@ -39,9 +91,8 @@ class Checked:
     def __post_init__(self) -> None:
         kind: Any = type(self)
         for name, adapter in _adapters(kind).items():
-            value = getattr(self, name)
-            try:
-                object.__setattr__(self, name, adapter.validate_python(value))
-            except ValidationError as error:
-                problem = error.errors()[0]["msg"].replace("Value error, it", "it").replace("Input", "it")
-                raise XtraError(f"The setting {name!r} is {value!r}, but {problem}.") from None
+            object.__setattr__(self, name, _checked(name, getattr(self, name), adapter))
+
+    def doubts(self, given: Collection[str]) -> Iterator[str]:
+        """Settings among those `given` by the user that another setting overrules."""
+        yield from ()

@@ -12,6 +12,15 @@ from torch import Tensor
 from ..errors import XtraError
 
 MAX_TOKENS = 8192
+MAX_SQUARE_SIDE = 128  # in patches
+
+
+def check_square(size: int, patch: int) -> None:
+    """Refuse a crop that is too large. A whole picture is read at a smaller size instead."""
+    if size > MAX_SQUARE_SIDE * patch:
+        raise XtraError(
+            f"The size {size} is over the limit of {MAX_SQUARE_SIDE} patches, {MAX_SQUARE_SIDE * patch} pixels."
+        )
 
 
 class Preprocess(NamedTuple):

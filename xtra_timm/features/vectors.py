@@ -15,7 +15,7 @@ from .._progress import progress
 from ..data.annotated import AnnotatedSet
 from ..data.augment import dino_view
 from ..data.pictures import load_picture
-from ..data.preprocess import Preprocess
+from ..data.preprocess import Preprocess, check_square
 from ..errors import UnreadablePicture, XtraError
 from ..models.device import resolve_device
 from ..models.loading import Family, ModelSource, open_model
@@ -59,6 +59,7 @@ class Embedder:
         self.device, self.features = resolve_device(device), features
         self.model.to(self.device).eval()
         self.preprocess = Preprocess.for_model(self.model, size)
+        check_square(size, self.preprocess.patch)
         key = cache_key(self.model, self.preprocess, backbone_only=not self.has_factors)
         self.folder = cache_folder(cache) / f"vectors-{key}"
 

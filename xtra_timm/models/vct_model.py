@@ -15,6 +15,8 @@ from ..layers.image_tokenizers import Autoencoder, ImageTokenizer, PatchTokenize
 
 Slots = int | Sequence[int]
 
+MAX_GRID = 128
+
 
 class ConceptLayers(NamedTuple):
     pixels: Tensor  # [B, M, C, H, W], what each concept draws
@@ -85,6 +87,8 @@ class VctModel(nn.Module):
             raise XtraError("VCT needs positive sizes and depths, and at least 2 concepts.")
         if size != width or size % patch_size:
             raise XtraError(f"img_size must be square and a multiple of patch_size, {patch_size}; got {img_size}.")
+        if size > MAX_GRID * patch_size:
+            raise XtraError(f"img_size is over the limit of {MAX_GRID} patches, {MAX_GRID * patch_size} pixels.")
         self.in_chans, self.num_concepts, self.mask_decoder = in_chans, num_concepts, mask_decoder
         self.num_features = self.head_hidden_size = self.embed_dim = embed_dim
         self.image_tokenizer = _image_tokenizer(

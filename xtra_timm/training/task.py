@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ import torch
 from timm.utils import unwrap_model
 from torch import Tensor, nn
 
-from ..configs.checked import Checked, Count, NonNegative, Positive, Share
+from ..configs.checked import Checked, NonNegative, Positive, Share, Size, Width
 from ..errors import XtraError
 from ..losses import factor_loss, info_nce_loss, volume_loss
 from ..metrics.factors import orthogonality, usage
@@ -24,7 +24,7 @@ DEFAULT_TEACHER = "facebook/dinov2-base"
 @dataclass(frozen=True, kw_only=True)
 class ObjectiveSettings(Checked):
     teacher: str = DEFAULT_TEACHER  # or "ema"
-    teacher_size: Count | None = None  # by default the teacher's own
+    teacher_size: Size | None = None  # by default the teacher's own
     teacher_momentum: Share = 0.996  # of an EMA teacher
     distill_weight: NonNegative = 1.0
     factor_weight: NonNegative = 0.45
@@ -34,9 +34,19 @@ class ObjectiveSettings(Checked):
     temperature: Positive = 0.1
     temperature_start: Positive | None = None  # rises linearly to `temperature`
     temperature_warmup_epochs: NonNegative = 30.0
-    head_hidden_dim: Count = 2048
-    head_dim: Count = 256
+    head_hidden_dim: Width = 2048
+    head_dim: Width = 256
     train_maps: bool | None = None  # by default, unless the student starts with trained maps
+
+    def doubts(self, given: Collection[str]) -> Iterator[str]:
+        yield from super().doubts(given)
+        idle = "teacher_size" if self.teacher == "ema" else "teacher_momentum"
+        if idle in given:
+            yield f"{idle} has no effect with the teacher {self.teacher}."
+        if "temperature_warmup_epochs" in given and self.temperature_start is None:
+            yield "temperature_warmup_epochs has no effect without temperature_start."
+        if not (self.distill_weight or self.factor_weight or self.volume_weight):
+            yield "distill_weight, factor_weight and volume_weight are all 0, so these losses train nothing."
 
 
 def _projection(dim: int, settings: ObjectiveSettings) -> nn.Module:
