@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
-from helpers import TINY, python, tiny
+from helpers import TINY, figure, python, tiny
 from stand_in_hub import Hub
 
 from xtra_timm.export import save_model
@@ -108,3 +108,21 @@ def test_an_empty_folder_is_filled_in_place(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_model(tiny(), ".")
     assert sorted(os.listdir()) == ["README.md", "config.json", "model.safetensors"]
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("classes", [0, 3])
+def test_transformers_opens_the_folder(tmp_path, classes):
+    import transformers
+
+    model, picture = tiny(num_classes=classes, img_size=32), figure(0)[0]
+    save_model(model, tmp_path)
+    x = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(picture)[None]
+    features = model.forward_head(model.forward_features(x), pre_logits=True)
+    torch.testing.assert_close(transformers.AutoModel.from_pretrained(tmp_path)(x).pooler_output, features)
+    if classes:
+        best = transformers.pipeline("image-classification", str(tmp_path), device="cpu")(picture)[0]
+        assert best["score"] == pytest.approx(float(model(x).softmax(dim=1).max()), abs=1e-5)
+    else:
+        pooled = transformers.pipeline("image-feature-extraction", str(tmp_path), device="cpu")(picture, pool=True)
+        torch.testing.assert_close(torch.tensor(pooled), features)

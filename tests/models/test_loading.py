@@ -1,4 +1,6 @@
 import shutil
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import timm
@@ -7,6 +9,7 @@ from helpers import PHOTOS, tiny
 
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.export import save_model
+from xtra_timm.models import int8
 from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.models.loading import Family, open_model
 
@@ -60,3 +63,26 @@ def test_a_folder_from_a_later_release_is_refused(tmp_path):
     (tmp_path / "config.json").write_text((tmp_path / "config.json").read_text().replace('"format": ', '"format": 9'))
     with pytest.raises(XtraError, match="newer xtra-timm"):
         open_model(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_as_an_editor_saved_it(tmp_path, encoding):
+    model, config = tiny(num_classes=3), tmp_path / "config.json"
+    save_model(model, tmp_path)
+    config.write_text(config.read_text(), encoding=encoding)
+    torch.testing.assert_close(open_model(tmp_path).model.state_dict(), model.state_dict())
+    for content in (b"[]", b'{"a": "\xff"}'):
+        config.write_bytes(content)
+        with pytest.raises(XtraError, match="config.json.*damaged"):
+            open_model(tmp_path)
+
+
+@pytest.mark.parametrize("engines", [["qnnpack"], []])
+def test_int8_chooses_an_engine_where_torch_has_not(monkeypatch, engines):
+    backend = SimpleNamespace(engine="none", supported_engines=engines)
+    monkeypatch.setattr(
+        int8, "torch", SimpleNamespace(**vars(torch) | {"backends": SimpleNamespace(quantized=backend)})
+    )
+    with nullcontext() if engines else pytest.raises(XtraError, match="no int8 engine"):
+        int8.quantize(tiny())
+    assert backend.engine == ("qnnpack" if engines else "none")

@@ -13,23 +13,26 @@ def register(commands: Any) -> None:
     parser.add_argument("--ema", action="store_true", help="take the checkpoint's EMA weights")
     parser.add_argument("--onnx", action="store_true", help="also write model.onnx, for any batch and size")
     parser.add_argument("--push", metavar="USER/REPO", help="upload the folder to the Hugging Face Hub")
-    parser.add_argument("--private", action="store_true", help="make a new repository private")
+    parser.add_argument("--private", action="store_true", help="push only to a private repository")
     parser.add_argument("--overwrite", action="store_true", help="replace the model in FOLDER")
 
 
 def run(args: argparse.Namespace) -> None:
-    from .._files import check_destination
+    from .._files import locked
     from .._progress import say
-    from ..export.folder import MARKER, save_model
-    from ..export.hub import check_repo_id, push
+    from ..export.folder import check_model_folder, save_model
+    from ..export.hub import check_push, push
     from ..models.loading import open_model
 
-    check_destination(args.output, args.overwrite, MARKER)
-    if args.push:
-        check_repo_id(args.push)
-    opened = open_model(options.path_first(args.source), ema=args.ema)
-    model, provenance = opened.as_ours(), opened.provenance
-    save_model(model, args.output, overwrite=args.overwrite, provenance=provenance, repo_id=args.push, onnx=args.onnx)
-    say(f"Wrote {args.output}" + (f", with the {provenance['weights']}." if "weights" in provenance else "."))
-    if args.push:
-        say(f"Pushed to {push(args.output, args.push, args.private)}")
+    with locked(args.output):
+        check_model_folder(args.output, args.overwrite, args.onnx)
+        if args.push:
+            check_push(args.push, args.private)
+        opened = open_model(options.path_first(args.source), ema=args.ema)
+        model, provenance = opened.as_ours(), opened.provenance
+        save_model(
+            model, args.output, overwrite=args.overwrite, provenance=provenance, repo_id=args.push, onnx=args.onnx
+        )
+        say(f"Wrote {args.output}" + (f", with the {provenance['weights']}." if "weights" in provenance else "."))
+        if args.push:
+            say(f"Pushed to {push(args.output, args.push, args.private)}")

@@ -15,7 +15,8 @@ from .._version import __version__
 from ..data.pictures import content_hash
 from ..errors import XtraError, first_line
 from ..models.loading import FOLDER_FORMAT
-from .families import Profile, profile_of
+from .card import ENDING, write_card
+from .families import profile_of
 from .onnx import write_onnx
 
 MARKER = "model.safetensors"
@@ -23,48 +24,6 @@ CARD = "README.md"
 CONFIG = "config.json"
 ONNX_FILES = ("model.onnx", "model.onnx.data")
 FILES = (MARKER, CARD, *ONNX_FILES, CONFIG)
-
-_CARD = """\
----
-library_name: timm
-pipeline_tag: {task}
-tags:
-- timm
-- xtra-timm
-- {topic}
----
-# {name}
-
-{summary}, made with xtra-timm {version}.
-
-{facts}
-
-## Use
-
-```python
-import timm
-import xtra_timm  # registers the architecture
-
-model = timm.create_model("{source}", pretrained=True).eval()
-{example}
-```
-
-The terms of the training pictures, and of any weights that training started from, apply to these weights.
-"""
-
-
-def _card(model: Any, profile: Profile, name: str, source: str, provenance: Mapping[str, Any]) -> str:
-    facts = {"architecture": model.pretrained_cfg["architecture"], "classes": model.num_classes, **provenance}
-    return _CARD.format(
-        task="image-classification" if model.num_classes else "image-feature-extraction",
-        name=name,
-        topic=profile.topic,
-        summary=profile.summary,
-        example=profile.example,
-        version=__version__,
-        facts="\n".join(f"- **{key.replace('_', ' ').capitalize()}:** {value}" for key, value in facts.items()),
-        source=source,
-    )
 
 
 def own_files(folder: Path) -> list[str]:
@@ -77,7 +36,7 @@ def own_files(folder: Path) -> list[str]:
     if "files" in stamp:
         unchanged = [name for name in present if stamp["files"].get(name) == content_hash(folder / name)]
     else:  # the first release recorded no hashes, but its card has a fixed ending
-        ending = _CARD.splitlines()[-1].encode()
+        ending = ENDING.encode()
         unchanged = [name for name in present if name != CARD or (folder / CARD).read_bytes().strip().endswith(ending)]
     return [MARKER, *unchanged, CONFIG]
 
@@ -134,7 +93,6 @@ def save_model(
                 raise XtraError(f"Cannot write {folder}: {first_line(error)}") from error
             if onnx:
                 write_onnx(model, profile, partial / "model.onnx")
-            card = _card(model, profile, repo_id or name, source, provenance)
-            (partial / CARD).write_text(card, encoding="utf-8", errors="backslashreplace")
+            write_card(partial / CARD, model, profile, repo_id or name, source, provenance)
             (partial / MARKER).chmod((partial / CARD).stat().st_mode)  # safetensors makes its file private
             _finish_config(partial)

@@ -3,24 +3,23 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import constants, hf_hub_download
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
-from safetensors import SafetensorError
+from huggingface_hub import hf_hub_download
 from torch import Tensor
 
-from ..errors import XtraError, first_line
+from ..errors import XtraError
+from .hub_errors import WEIGHTS
+from .hub_errors import download_errors_as_advice as download_errors_as_advice
 
 REVISIONS = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
 }
-FILENAME = "model.safetensors"
+FILENAME = WEIGHTS
 _RENAMES = (
     (r"^embeddings\.cls_token", "cls_token"),
     (r"^embeddings\.register_tokens", "reg_token"),
@@ -58,25 +57,6 @@ def to_timm_keys(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return renamed
 
 
-@contextmanager
-def download_errors_as_advice(hub_id: str, cache_dir: str | Path | None = None) -> Iterator[None]:
-    """Turn a failure to fetch or parse a Hub repository's weights into instructions."""
-    repo, _, revision = hub_id.partition("@")
-    cache = Path(cache_dir or constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
-    try:
-        yield
-    except (LocalEntryNotFoundError, HfHubHTTPError) as error:
-        remedy = f"Check the name, or run `hf download {repo}` on a machine with a network and copy it to {cache}."
-        if revision:
-            url = f"https://huggingface.co/{repo}/resolve/{revision}/{FILENAME}"
-            remedy = f"Download {url} and save it as {cache / 'snapshots' / revision / FILENAME}"
-        raise XtraError(f"Cannot download {repo}, and it is not in the cache. {remedy}") from error
-    except SafetensorError as error:
-        raise XtraError(
-            f"The weights of {repo} are damaged ({first_line(error)}). Delete {cache} and retry."
-        ) from error
-
-
 def pin(repo: str) -> str:
     """A Hub id with our pinned revision, if it names none and we have one."""
     return f"{repo}@{REVISIONS[repo]}" if repo in REVISIONS else repo
@@ -92,7 +72,7 @@ def fetch(name: str, filename: str) -> Path:
 
 def read_architecture(name: str) -> dict[str, Any]:
     """The constructor arguments that a DINOv2 repository's config.json stands for."""
-    config = json.loads(fetch(name, "config.json").read_text(encoding="utf-8"))
+    config = json.loads(fetch(name, "config.json").read_bytes())
     if config.get("model_type") not in ("dinov2", "dinov2_with_registers"):
         raise XtraError(f"{name} is neither a timm model nor a DINOv2 repository, by its config.json.")
     dim, registers = config["hidden_size"], config.get("num_register_tokens", 0)

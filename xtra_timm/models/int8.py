@@ -34,6 +34,11 @@ def quantize(model: XtraVisionTransformer) -> None:
         raise XtraError("int8 is for a CPU. Leave out --int8, or pass --device cpu.")
     if not hasattr(getattr(torch.ao, "quantization", None), "quantize_dynamic"):
         raise XtraError(f"torch {torch.__version__} has no dynamic int8 layers. Leave out --int8.")
+    backend = torch.backends.quantized
+    if backend.engine == "none":  # torch chooses none by itself on ARM
+        if "qnnpack" not in backend.supported_engines:
+            raise XtraError("This build of torch has no int8 engine. Leave out --int8.")
+        backend.engine = "qnnpack"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch deprecates these layers; its other int8 product is far slower on AVX2
         for parent in list(model.blocks.modules()):

@@ -4,6 +4,7 @@ import enum
 import json
 import os
 import pickle
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 
 import safetensors.torch
 import timm
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors import SafetensorError
 from timm.models import split_model_name_tag
 from torch import nn
@@ -22,6 +23,7 @@ from . import dinov2
 from .checkpoints import BEST, LAST, model_in_checkpoint
 from .convert import add_factor_tokens
 from .fingerprint import backbone_state
+from .hub_errors import DOWNLOAD_ERRORS, download_errors_as_advice
 from .pretrained import check_state
 from .xtra_vit import XtraVisionTransformer
 
@@ -100,12 +102,16 @@ def has_weights(name: str) -> bool:
 def _failures_named(name: str, hub_id: str | None = None) -> Iterator[None]:
     try:
         yield
-    except (LocalEntryNotFoundError, HfHubHTTPError) as error:
-        with dinov2.download_errors_as_advice(hub_id or name):
+    except XtraError:
+        raise
+    except DOWNLOAD_ERRORS as error:
+        with download_errors_as_advice(hub_id or name):
             raise error
-    except (SafetensorError, json.JSONDecodeError, pickle.UnpicklingError, EOFError) as error:
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise XtraError(f"The config.json of {name} is damaged: {first_line(error)}") from error
+    except (SafetensorError, pickle.UnpicklingError, EOFError) as error:
         raise XtraError(f"A file of {name} is damaged: {first_line(error)}") from error
-    except (FileNotFoundError, RuntimeError, KeyError, HFValidationError) as error:
+    except (FileNotFoundError, RuntimeError, KeyError, ValueError, AssertionError, ArithmeticError) as error:
         raise XtraError(f"Cannot load {name}: {first_line(error)}") from error
 
 
@@ -119,7 +125,7 @@ def _open_registered(name: str, pretrained: bool, args: dict[str, Any]) -> Opene
 
 
 def _open_dinov2(place: str) -> Opened:
-    with dinov2.download_errors_as_advice(dinov2.pin(place)):
+    with download_errors_as_advice(dinov2.pin(place)):
         state = dinov2.to_timm_keys(safetensors.torch.load_file(dinov2.fetch(place, dinov2.FILENAME)))
     try:
         args = dinov2.read_architecture(place)
@@ -131,18 +137,33 @@ def _open_dinov2(place: str) -> Opened:
     return Opened(model, Family.BACKBONE, place, {})
 
 
+def _create_from_folder(folder: str, config: dict[str, Any], pretrained: bool, args: dict[str, Any]) -> nn.Module:
+    """timm reads config.json only as plain UTF-8, so it gets the one that we have read, and the folder's weights."""
+    overlay = {"file": folder} | args.get("pretrained_cfg_overlay", {})
+    with tempfile.TemporaryDirectory() as copy:
+        Path(copy, "config.json").write_text(json.dumps(config), encoding="utf-8")
+        return timm.create_model(
+            f"local-dir:{copy}", pretrained=pretrained, **args | {"pretrained_cfg_overlay": overlay}
+        )
+
+
 def _open_repository(scheme: str, place: str, pretrained: bool, args: dict[str, Any]) -> Opened:
     """A folder or a Hub repository, in timm's layout or in that of DINOv2."""
     with _failures_named(place):
         if place in dinov2.REVISIONS:
             return _open_dinov2(place)
         config = json.loads(dinov2.fetch(place, "config.json").read_bytes())
+        if not isinstance(config, dict):
+            raise XtraError(f"The config.json of {place} is damaged: it is not a JSON object.")
         if "architecture" not in config:
             return _open_dinov2(place)
         stamp = config.get("xtra_timm", {})
         if stamp.get("format", 1) > FOLDER_FORMAT:
             raise XtraError(f"{place} has format {stamp['format']}, from a newer xtra-timm. Upgrade to read it.")
-        model = timm.create_model(f"{scheme}:{place}", pretrained=pretrained, **args)
+        if scheme == "local-dir":
+            model = _create_from_folder(place, config, pretrained, args)
+        else:
+            model = timm.create_model(f"{scheme}:{place}", pretrained=pretrained, **args)
     provenance = stamp.get("provenance", {}) if scheme == "local-dir" else {"copy_of": f"{scheme}:{place}"}
     return Opened(model, family_of(model), place, provenance)
 
