@@ -86,8 +86,8 @@ def _lock_path(folder: Path) -> Path:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other runs out of an output folder, or refuse at once if one is there.
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Keep other runs out of an output folder, or refuse at once if one is there, unless told to `wait`.
 
     The folder need not exist, and is not made. A thread may lock it again. Under torchrun only one rank should call
     this. The system frees the lock of a process that dies.
@@ -96,9 +96,9 @@ def locked(folder: Path) -> Iterator[None]:
     path = _lock_path(Path(os.path.realpath(folder)))
     new_parents = [parent for parent in path.parents if not parent.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path, blocking=False, is_singleton=True)
+    lock = FileLock(path, is_singleton=True)
     try:
-        lock.acquire()
+        lock.acquire(blocking=wait)
     except Timeout:
         raise XtraError(f"Another run is writing in {folder}. Wait for it, or choose another folder.") from None
     try:

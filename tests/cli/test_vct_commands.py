@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import onnxruntime
 import pytest
 import torch
@@ -62,3 +63,16 @@ def test_mistakes(refused, masked, pictures, tiny_name, tmp_path):
     assert "not a VCT model" in refused("vct", "eval", "shapes", "--model", tiny_name)
     assert "no pretrained weights" in refused("vct", "eval", "shapes", "--model", "vct_base")
     assert "xtra vct" in refused("parts", pictures, "-o", tmp_path / "out", "--model", f"local-dir:{masked}")
+
+
+def test_show_replaces_only_its_own_sheets(xtra, refused, masked, tmp_path):
+    out = tmp_path / "out"
+    command = ["vct", "show", write_pictures(tmp_path / "in", 2)[0].parent, "-o", out, "--overwrite", "--model"]
+    xtra(*command, masked)
+    Image.fromarray(np.asarray(Image.open(out / "swaps.png"))).save(out / "swaps.png")  # unstamped, as once released
+    mine = (tmp_path / "in" / "00.png").read_bytes()
+    (out / "masks.png").write_bytes(mine)
+    assert "masks.png would be replaced" in refused(*command, masked)
+    save_model(micro_vct(), tmp_path / "plain")
+    xtra(*command, tmp_path / "plain")
+    assert (out / "masks.png").read_bytes() == mine and not (out / "scenes.png").exists()

@@ -131,3 +131,13 @@ def test_discovery(tmp_path):
     assert [found.relative.as_posix() for found in find_pictures([tmp_path, tmp_path / "A.JPG"])] == wanted
     with pytest.raises(XtraError, match="no pictures"):
         find_pictures([tmp_path / "out"])
+
+
+def test_too_little_memory_is_one_line(tmp_path, monkeypatch):
+    def exhausted(*args):
+        raise MemoryError
+
+    Image.new("L", (8, 8)).save(tmp_path / "a.png")
+    monkeypatch.setattr(Image.Image, "convert", exhausted)
+    with pytest.raises(XtraError, match="a.png: there is not enough memory"):
+        load_picture(tmp_path / "a.png")

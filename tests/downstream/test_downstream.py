@@ -8,7 +8,9 @@ from helpers import figure, oriented, tiny, write_ade20k, write_coco
 from xtra_timm.data.coco import find_coco_files, read_coco_file
 from xtra_timm.downstream import load_run
 from xtra_timm.downstream.detect import Instances, score_detector, with_ids_of
+from xtra_timm.downstream.pooling import PortablePool
 from xtra_timm.downstream.pyramid import FeaturePyramid
+from xtra_timm.downstream.segment import Segmenter
 
 
 @pytest.mark.parametrize("args", [{}, {"joint": True}, {"patch_size": 14}])
@@ -90,3 +92,14 @@ def test_detection_matches_categories_between_splits_by_name(tmp_path):
     files["test"].write_text(json.dumps(content))
     train, test = (read_coco_file(tmp_path, files[split]) for split in ("train", "test"))
     assert score_detector(_ByColour(), with_ids_of(train, test), [0, 1])["box_ap75"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize("size", [1, 3, 6])
+def test_the_portable_pool_is_torchs(size):
+    x = torch.randn(2, 3, 4, 7)
+    torch.testing.assert_close(PortablePool(size)(x), torch.nn.AdaptiveAvgPool2d(size)(x))
+
+
+def test_the_segmenter_has_no_pool_that_mps_refuses():
+    kinds = {type(module) for module in Segmenter(tiny(), ["a", "b"], 4, 32).modules()}
+    assert PortablePool in kinds and torch.nn.AdaptiveAvgPool2d not in kinds

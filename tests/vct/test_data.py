@@ -89,3 +89,12 @@ def test_an_archive_of_unknown_factors_is_refused(opened, tmp_path):
     np.savez(tmp_path / "a.npz", images=np.zeros((5, 4, 4, 3), dtype=np.uint8))
     with pytest.raises(XtraError, match="has 5 pictures, and MPI3D has 1036800 or 460800"):
         opened(tmp_path / "a.npz")
+
+
+def test_a_damaged_cache_is_unpacked_again(opened, tmp_path):
+    views = np.random.default_rng(0).integers(256, size=(8, 8, 3, 24, 4), dtype=np.uint8)
+    scipy.io.savemat(tmp_path / "car_1.mat", {"im": views})
+    before = opened(tmp_path / "car_1.mat").identity()
+    (cached,) = (tmp_path / "cache").rglob("*.npy")
+    cached.write_bytes(cached.read_bytes()[:5000])
+    assert opened(tmp_path / "car_1.mat").identity() == before

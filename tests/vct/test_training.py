@@ -8,7 +8,7 @@ from helpers import MICRO_VCT, micro_vct, python, write_pictures
 from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.training.loop import Trainer
 from xtra_timm.training.muon import Muon
-from xtra_timm.vct.tasks import VctObjective, VctTask
+from xtra_timm.vct.tasks import VctObjective, VctTask, swap_loss
 
 
 @pytest.fixture
@@ -126,3 +126,13 @@ def test_muon_steps_a_matrix_along_its_gradients_polar_factor():
 def test_mistakes_write_nothing(data, flags, settings, message, refused, vct_recipe, tmp_path):
     assert message in refused("vct", "train", data, "-o", tmp_path / "run", "--config", vct_recipe(**settings), *flags)
     assert not (tmp_path / "run").exists()
+
+
+def test_swapped_pictures_leave_the_batch_statistics_alone():
+    model = micro_vct(image_tokenizer="ae").train()
+    concepts = model.encode(torch.rand(4, 3, 16, 16))
+    before = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    swap_loss(model, concepts).backward()
+    torch.testing.assert_close(dict(model.named_buffers()), before, atol=0, rtol=0)
+    model.encode(torch.rand(4, 3, 16, 16))
+    assert any(not torch.equal(buffer, before[name]) for name, buffer in model.named_buffers())

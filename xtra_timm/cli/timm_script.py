@@ -1,6 +1,7 @@
 """`xtra timm`."""
 
 import argparse
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,19 @@ def register(commands: Any) -> None:
     parser.add_argument("args", nargs=argparse.REMAINDER, metavar="ARGS")
 
 
+def _experiment_lock(script: Path, words: list[str]) -> AbstractContextManager[None]:
+    """train.py makes a new folder for each run, unless it is given an experiment's name."""
+    from ..training.ranks import locked_by_first
+
+    parser = argparse.ArgumentParser(prog="xtra timm", add_help=False, allow_abbrev=False, usage=argparse.SUPPRESS)
+    parser.add_argument("--output")
+    parser.add_argument("--experiment")
+    flags = parser.parse_known_args(words)[0]
+    if script.name != "train.py" or not flags.experiment:
+        return nullcontext()
+    return locked_by_first(Path(flags.output or "output/train", flags.experiment))
+
+
 def run(args: argparse.Namespace) -> None:
     from ..configs import config_path, load_settings
     from ..training.scripts import run_hooked, run_script
@@ -40,8 +54,10 @@ def run(args: argparse.Namespace) -> None:
             rest[i + 1] = str(config_path(rest[i + 1]))
     if ours.xtra_loss:
         settings = load_settings(ObjectiveSettings, ours.xtra_config, {"teacher": ours.xtra_teacher})
-        run_hooked(args.script, rest, settings, use_labels=not ours.xtra_no_labels)
+        with _experiment_lock(args.script, rest):
+            run_hooked(args.script, rest, settings, use_labels=not ours.xtra_no_labels)
     elif any(vars(ours).values()):
         parser.error("the other --xtra flags need --xtra-loss")
     else:
-        run_script(args.script, rest)
+        with _experiment_lock(args.script, rest):
+            run_script(args.script, rest)

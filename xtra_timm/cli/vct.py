@@ -3,17 +3,15 @@
 import argparse
 from typing import Any
 
+from ..configs.checked import MAX_COUNT
 from ..errors import XtraError
 from . import options
 from .evaluate import report
 
 DATA_HELP = "shapes, scenes, a folder of pictures, Shapes3D's .h5, MPI3D's .npz or Cars3D's folder"
-SHEETS = ("interpolations.png", "masks.png", "scenes.png", "variances.png", "swaps.png")
 VARIANCE_SAMPLES = 512
-
-
-def _seed(text: str) -> int:
-    return 0 if text == "0" else options.positive(text)
+MAX_COLUMNS = 256
+MAX_SAMPLES = 2_000_000  # more than any published set has
 
 
 def register(commands: Any) -> None:
@@ -34,14 +32,16 @@ def register(commands: Any) -> None:
     for parser in (evaluate, show):
         text = "a timm name, a Hub name, a folder, a run or a checkpoint (default: %(default)s)"
         parser.add_argument("--model", default="vct_tiny", metavar="NAME", help=text)
-        parser.add_argument("--seed", type=_seed, default=0, help="chooses the pictures")
+        parser.add_argument("--seed", type=options.between(0, MAX_COUNT), default=0, help="chooses the pictures")
         options.add_device(parser)
         options.add_json(parser)
-    evaluate.add_argument("--samples", type=options.positive, metavar="N", help="default: 15000, or 1000 scenes")
+    evaluate.add_argument(
+        "--samples", type=options.between(1, MAX_SAMPLES), metavar="N", help="default: 15000, or 1000 scenes"
+    )
     metrics = ("mig", "dci", "betavae", "factorvae")
     evaluate.add_argument("--metrics", nargs="+", choices=metrics, help="default: all; dci takes minutes")
     options.add_output(show, "FOLDER", "the sheets")
-    show.add_argument("--count", type=options.positive, default=8, help="columns (default: %(default)s)")
+    show.add_argument("--count", type=options.between(1, MAX_COLUMNS), default=8, help="columns (default: %(default)s)")
     show.add_argument("--all-tokens", action="store_true", help="also draw those that hardly vary")
     show.add_argument("--overwrite", action="store_true", help="replace the sheets in FOLDER")
 
@@ -75,16 +75,24 @@ def run_eval(args: argparse.Namespace) -> None:
 
 
 def run_show(args: argparse.Namespace) -> None:
+    from .._files import locked
+
+    with locked(args.output):
+        _show(args)
+
+
+def _show(args: argparse.Namespace) -> None:
     import numpy as np
     import torch
 
-    from .._files import atomic_folder, check_destination
     from .._progress import say
     from ..vct.scores import encode_samples
+    from ..vct.sheet_files import check_sheet_folder, save_sheets
     from ..vct.sheets import draw_sheets, meaningful_tokens, token_variances, variance_chart
 
-    check_destination(args.output, args.overwrite, SHEETS[-1])
+    check_sheet_folder(args.output, args.overwrite, with_masks=False)  # what can be told without the model
     model, data = _open(args)
+    check_sheet_folder(args.output, args.overwrite, model.mask_decoder)
     if data.length < 2:
         raise XtraError(f"{args.data} holds one picture, and a swap takes two.")
     sample = torch.cat([concepts for _, concepts in encode_samples(model, data, VARIANCE_SAMPLES, args.seed)])
@@ -95,8 +103,6 @@ def run_show(args: argparse.Namespace) -> None:
     pixels = data.read(np.concatenate([sources, np.roll(chosen, -(len(chosen) // 2))[: len(sources)]])).pixels
     slots = list(range(model.num_concepts)) if args.all_tokens else meaningful
     sheets = draw_sheets(model, pixels.to(sample), sample, slots) | {"variances.png": variance_chart(variances)}
-    with atomic_folder(args.output, SHEETS, SHEETS) as partial:
-        for name, sheet in sheets.items():
-            sheet.save(partial / name)
+    save_sheets(sheets, args.output)
     say(f"Wrote {', '.join(sheets)} in {args.output}")
     report({"meaningful": meaningful, "variance": {str(k): v for k, v in enumerate(variances.tolist())}}, args.json)

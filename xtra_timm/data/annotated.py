@@ -53,6 +53,7 @@ class AnnotatedSet:
     part_names: list[str] = field(default_factory=list)  # by mask label
     ignore_label: int | None = None
     class_names: dict[int, str] = field(default_factory=dict)  # by a picture's label
+    train_annotations: list[Path] = field(default_factory=list)  # the files, which a resumed run compares
 
     def checked_mask(self, sample: Sample, loaded: UprightSample) -> np.ndarray:
         if loaded.mask is None:

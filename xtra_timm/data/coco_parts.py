@@ -75,4 +75,5 @@ def read_part_polygons(
         used[split] = {parts[name] for name in used_categories(content) - ignored}
     if "train" in used:
         warn_of_unseen(used["train"], used["test"])
-    return AnnotatedSet("COCO polygons", samples.get("train", []), samples["test"], names)
+    sources = [files["train"]] if "train" in files else []
+    return AnnotatedSet("COCO polygons", samples.get("train", []), samples["test"], names, train_annotations=sources)

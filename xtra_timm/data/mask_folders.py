@@ -88,4 +88,6 @@ def read_mask_folders(root: Path, ignore_label: int | None) -> AnnotatedSet:
         warn_of_unseen(classes(train), classes(test))
     if ignore_label in labels.labels.values():  # values were renumbered, and this number is now a class's
         ignore_label = None
-    return AnnotatedSet("ADE20K", samples(train), samples(test), labels.names, ignore_label)
+    return AnnotatedSet(
+        "ADE20K", samples(train), samples(test), labels.names, ignore_label, train_annotations=list(train.values())
+    )

@@ -54,7 +54,7 @@ def read_mask(path: Path, colours: bool = False) -> np.ndarray:
     try:
         return _read_values(path, colours)
     except MemoryError:
-        raise
+        raise XtraError(f"Cannot read the annotation {path}: there is not enough memory for it.") from None
     except Exception as error:  # decoders report damage with exceptions of every type
         reason = getattr(error, "strerror", None) or first_line(error)
         raise XtraError(f"Cannot read the annotation {path}: {reason}.") from error

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from ..errors import UnreadablePicture, XtraError, first_line
+from ..errors import UnreadablePicture, first_line
 
 MAX_PIXELS = 150_000_000
 # Pillow knows more formats, but some of them run other programs or match files that are not pictures.
@@ -184,7 +184,7 @@ def load_oriented(source: Source) -> tuple[Image.Image, int]:
             remaining = orientation_of(image)
             return turn_upright(_to_srgb(image), remaining), max(applied, remaining)
     except MemoryError:
-        raise XtraError(f"There is not enough memory to read {name}. Make it smaller.") from None
+        raise UnreadablePicture(f"Cannot read {name}: there is not enough memory for it.") from None
     except Exception as error:  # decoders report damage with exceptions of every type
         raise _unreadable(name, error) from error
 

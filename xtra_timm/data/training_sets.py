@@ -1,5 +1,6 @@
 """Data sets for training, which pass over unreadable files and count them."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,14 +8,16 @@ from typing import Any
 import torch
 from PIL import Image
 from timm.data import create_dataset
-from timm.data.readers.reader_image_in_tar import ReaderImageInTar
 from torch.utils.data import Dataset
 
 from .._progress import say
 from ..errors import UnreadablePicture, XtraError, first_line
 from .discovery import find_pictures
+from .identity import identity_of, spread
 from .pictures import load_picture
 from .preprocess import to_tensor
+from .shards import unstreamable_pictures
+from .tars import Member, pictures_in_tars, tars_in
 
 
 class SkippingDataset(Dataset):
@@ -42,7 +45,7 @@ class SkippingDataset(Dataset):
 
 
 class Unlabelled(SkippingDataset):
-    """Paths, or one of timm's readers, which give a file and a label."""
+    """Paths, members of tar files, or one of timm's readers, which give a file and a label."""
 
     def __init__(self, sources: Sequence[Any]) -> None:
         super().__init__(len(sources))
@@ -54,23 +57,67 @@ class Unlabelled(SkippingDataset):
         if not isinstance(source, tuple):
             return self.transform(load_picture(source)), 0
         try:
-            return self.transform(load_picture(source[0])), 0
+            with source.open() if isinstance(source, Member) else source[0] as file:
+                return self.transform(load_picture(file)), 0
         except UnreadablePicture as error:
-            raise UnreadablePicture(f"sample {index}: {error}") from error
+            name = f"{source.name} in {source.archive}" if isinstance(source, Member) else f"sample {index}"
+            raise UnreadablePicture(f"{name}: {error}") from error
 
 
-def unlabelled_dataset(root: str, name: str, batch_size: int, seed: int, num_samples: int | None) -> Any:
-    """A folder of pictures (its `train` folder, if it has one), tar files, or what timm's reader `name` takes."""
+def _no_label(target: Any) -> int:
+    return 0
+
+
+def _timm_dataset(root: str, name: str, readers: int, **options: Any) -> Any:
+    if name.lower().startswith(("hfds/", "hfids/")):
+        options["target_key"] = "image"  # timm insists on a label, and this is the one column that must exist
+    try:
+        dataset = create_dataset(name, root, "train", is_training=True, **options)
+    except Exception as error:  # each reader has its own ways to fail
+        hint = " Shards at a URL need an _info.json beside them." if name.lower().startswith("wds/") else ""
+        raise XtraError(f"timm cannot open the data set {name!r} at {root}: {first_line(error)}{hint}") from error
+    if hasattr(dataset, "reader") and not isinstance(dataset, torch.utils.data.IterableDataset):
+        return Unlabelled(dataset.reader)
+    if 0 < len(_shard_names(dataset)) < readers:
+        raise XtraError(f"{root} has fewer shards than the {readers} loader processes. Lower --workers.")
+    dataset.target_transform = _no_label
+    return dataset
+
+
+def _shard_names(dataset: Any) -> Sequence[str]:
+    split = getattr(getattr(dataset, "reader", None), "split_info", None)
+    return [str(name) for name in getattr(split, "filenames", ())]
+
+
+def unlabelled_dataset(
+    root: str, name: str, batch_size: int, seed: int, num_samples: int | None, readers: int = 1
+) -> Any:
+    """A folder of pictures (its `train` folder, if it has one), tar files, or what timm's reader `name` takes.
+
+    `readers` is the number of loader processes over all ranks, each of which needs its own shard of a stream.
+    """
+    path = Path(root)
+    if name.lower().startswith("wds/") and path.is_dir() and (pictures := unstreamable_pictures(path, readers)):
+        return Unlabelled(pictures)
+    if path.is_file() and path.suffix == ".tar":
+        return Unlabelled(pictures_in_tars([path]))
     if name:
-        try:
-            dataset = create_dataset(
-                name, root, "train", is_training=True, batch_size=batch_size, seed=seed, num_samples=num_samples
-            )
-        except Exception as error:  # each reader has its own ways to fail
-            raise XtraError(f"timm cannot open the data set {name!r} at {root}: {first_line(error)}") from error
-        is_indexed = hasattr(dataset, "reader") and not isinstance(dataset, torch.utils.data.IterableDataset)
-        return Unlabelled(dataset.reader) if is_indexed else dataset
-    folder = Path(root) / "train" if (Path(root) / "train").is_dir() else Path(root)
-    if (folder.is_file() and folder.suffix == ".tar") or any(folder.glob("*.tar")):
-        return Unlabelled(ReaderImageInTar(str(folder), cache_tarinfo=False))  # that cache is a pickle
+        return _timm_dataset(root, name, readers, batch_size=batch_size, seed=seed, num_samples=num_samples)
+    folder = path / "train" if (path / "train").is_dir() else path
+    if tars := tars_in(folder):
+        return Unlabelled(pictures_in_tars(tars))
     return Unlabelled([found.path for found in find_pictures([folder])])
+
+
+def identity_of_set(dataset: Any) -> str:
+    """For what `unlabelled_dataset` gives. A stream is known only by its shards' names and its stated length."""
+    if not isinstance(dataset, Unlabelled):
+        length = getattr(dataset.reader, "num_samples", None) if hasattr(dataset, "reader") else len(dataset)
+        return identity_of([], length, [Path(name).name for name in _shard_names(dataset)])
+    if isinstance(dataset.sources, list):
+        return identity_of(dataset.sources)
+    digest = hashlib.sha256()
+    for index in spread(range(len(dataset))):
+        with dataset.sources[index][0] as file:
+            digest.update(file.read())
+    return identity_of([], len(dataset), digest.hexdigest())

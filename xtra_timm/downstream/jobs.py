@@ -1,24 +1,26 @@
 """`xtra finetune`: train on the one loop, then validate; and loading the result."""
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 
-from .._files import write_text
-from .._progress import warn
-from ..configs.checked import Count, CountOrZero, NonNegative, Positive, Whole
+from .._progress import in_threads, warn
+from ..configs.checked import BatchSize, Count, CountOrZero, Positive, Share, Size, Whole, Width
 from ..data.annotated import warn_of_unseen
 from ..data.coco import count_box_only, find_coco_files, read_coco_file, used_categories
+from ..data.identity import identity_of
 from ..data.layouts import read_dataset
-from ..errors import XtraError
-from ..models.checkpoints import FORMAT_VERSION, LAST, describe_model, read_checkpoint, rebuild_model
+from ..data.pictures import load_picture
+from ..data.preprocess import check_square
+from ..errors import XtraError, require
+from ..models.checkpoints import LAST, describe_model, read_checkpoint, rebuild_model
 from ..training import ranks
 from ..training.loop import Trainer, VitSettings, make_loader
-from ..training.run import RESULTS, Run
+from ..training.run import Run
 from ..training.student import build_student, resolve_init
 from .detect import DetectionTask, Detector, Instances, collate_lists, score_detector, with_ids_of
 from .segment import SegmentationCrops, SegmentationTask, Segmenter, score_segmenter
@@ -27,17 +29,28 @@ from .segment import SegmentationCrops, SegmentationTask, Segmenter, score_segme
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings(VitSettings):
     init: Literal["pretrained", "dinov2", "scratch"] = "pretrained"
-    channels: Count = 256  # of the pyramid and the heads
-    proposals: Count = 512  # regions sampled in each picture, for detection
+    channels: Annotated[Count, Field(le=4096)] = 256  # of the pyramid and the heads
+    proposals: Width = 512  # regions sampled in each picture, for detection
     ignore_label: Whole | None = None  # for segmentation
-    size: Count = 512
+    size: Size = 512
     epochs: Count = 20
-    batch_size: Count = 8
+    batch_size: BatchSize = 8
     lr: Positive = 5e-4
     schedule: Literal["cosine", "linear"] = "linear"
     warmup_steps: CountOrZero = 20
-    layer_decay: NonNegative | None = 0.3
+    layer_decay: Share | None = 0.3
     clip_grad: Positive | None = None
+
+
+def _check_readable(validation: list[Path]) -> None:
+    """Validation stops at a picture that it cannot read, so find that one before the training."""
+    in_threads(lambda path: load_picture(path).size, validation, "Checking validation pictures")
+
+
+def _backbone(settings: FinetuneSettings) -> Any:
+    vit = build_student(settings, resolve_init(settings.model, settings.init))
+    check_square(settings.size, max(vit.patch_embed.patch_size))
+    return vit
 
 
 def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
@@ -48,7 +61,9 @@ def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.dev
         )
     if settings.batch_size < 2 * ranks.world_size():
         raise XtraError("UPerNet's batch norm needs at least 2 pictures on each rank.")
-    vit = build_student(settings, resolve_init(settings.model, settings.init))
+    run.use_data(identity_of([*(sample.path for sample in data.train), *data.train_annotations], data.part_names))
+    _check_readable([sample.path for sample in data.test])
+    vit = _backbone(settings)
     head: dict[str, Any] = {"class_names": data.part_names, "channels": settings.channels, "size": settings.size}
     description = describe_model(vit) | {"head": head}
     model = Segmenter(vit, **head).to(device)
@@ -60,6 +75,9 @@ def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.dev
 
 
 def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
+    require("pycocotools", "downstream")
+    if settings.ignore_label is not None:
+        warn("ignore_label has no effect on detection.")
     files = find_coco_files(root)
     if "train" not in files:
         raise XtraError(
@@ -74,7 +92,9 @@ def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.devi
     test = with_ids_of(train, test)
     ids = sorted(train.categories, key=lambda key: (isinstance(key, str), key))
     loader = make_loader(Instances(train, ids), settings, collate_lists)
-    vit = build_student(settings, resolve_init(settings.model, settings.init))
+    run.use_data(identity_of([files["train"], *(image.path for image in train.images)]))
+    _check_readable([image.path for image in test.images])
+    vit = _backbone(settings)
     head: dict[str, Any] = {"class_names": ["background", *(train.categories[i] for i in ids)]}
     head |= {"channels": settings.channels, "size": settings.size, "proposals": settings.proposals}
     description = describe_model(vit) | {"head": head}
@@ -89,12 +109,13 @@ def finetune(
     """The validation scores; None on all ranks but the first."""
     if not root.is_dir():
         raise XtraError(f"No such folder: {root}.")
-    run = Run(folder, job, settings, resume, overwrite)
-    with ranks.joined(device) as rank_device:
-        torch.manual_seed(settings.seed)
-        scores = {"segment": _segment, "detect": _detect}[job](root, settings, run, rank_device)
-    if scores is not None:
-        write_text(folder / RESULTS, json.dumps({"format": FORMAT_VERSION, **scores}, indent=2) + "\n")
+    with ranks.locked_by_first(folder):
+        run = Run(folder, job, settings, resume, overwrite)
+        with ranks.joined(device) as rank_device:
+            torch.manual_seed(settings.seed)
+            scores = {"segment": _segment, "detect": _detect}[job](root, settings, run, rank_device)
+        if scores is not None:
+            run.save_results(scores)
     return scores
 
 

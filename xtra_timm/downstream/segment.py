@@ -18,6 +18,7 @@ from ..metrics.clustering import class_ious, contingency
 from ..models.xtra_vit import XtraVisionTransformer
 from ..parts.refine import enlarged_argmax
 from ..training.base import ModuleTask, ViTContainer
+from .pooling import PortablePool
 from .pyramid import FeaturePyramid
 
 
@@ -30,6 +31,9 @@ class Segmenter(ViTContainer):
         self.class_names, self.preprocess = class_names, Preprocess.for_model(vit, size)
         self.pyramid = FeaturePyramid(vit, channels)
         self.decoder = upernet.UPerNetDecoder([0, 0, *[channels] * 4], decoder_channels=channels)
+        for name, module in list(self.decoder.named_modules()):
+            if isinstance(module, nn.AdaptiveAvgPool2d) and isinstance(module.output_size, int):
+                self.decoder.set_submodule(name, PortablePool(module.output_size))
         self.head = nn.Conv2d(channels, len(class_names), 1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +15,19 @@ from timm.scheduler import create_scheduler_v2
 from timm.utils import NativeScaler, dispatch_clip_grad, random_seed
 
 from .._progress import progress, say
-from ..configs.checked import Checked, Count, CountOrZero, NonNegative, Positive, Seed, Share
+from ..configs.checked import (
+    BatchSize,
+    Checked,
+    Count,
+    CountOrZero,
+    ModelArgs,
+    NonNegative,
+    Positive,
+    Seed,
+    Share,
+    Size,
+    Workers,
+)
 from ..errors import XtraError
 from ..models.checkpoints import read_checkpoint
 from ..models.loading import DEFAULT_MODEL
@@ -28,11 +40,11 @@ from .run import Run
 @dataclass(frozen=True, kw_only=True)
 class LoopSettings(Checked):
     model: str = DEFAULT_MODEL
-    model_args: dict[str, Any] = field(default_factory=dict)
-    size: Count = 224
+    model_args: ModelArgs = field(default_factory=dict)
+    size: Size = 224
     epochs: Count = 100
     steps: Count | None = None  # stop after this many, if that comes before the last epoch's end
-    batch_size: Count = 64  # over all ranks
+    batch_size: BatchSize = 64  # over all ranks
     optimizer: Literal["adamw", "muon"] = "adamw"
     lr: Positive = 5e-4
     min_lr: NonNegative = 0.0
@@ -41,11 +53,11 @@ class LoopSettings(Checked):
     warmup_steps: CountOrZero = 0
     weight_decay: NonNegative = 0.05
     weight_decay_end: NonNegative | None = None  # reached by a cosine
-    layer_decay: NonNegative | None = None
+    layer_decay: Share | None = None
     clip_grad: Positive | None = None
     ema_decay: Share | None = None
     amp: Literal["bfloat16", "float16"] | None = None
-    workers: CountOrZero = 2
+    workers: Workers = 2
     seed: Seed = 0
     log_interval: Count = 10
     keep_checkpoints: Count = 2
@@ -54,6 +66,15 @@ class LoopSettings(Checked):
         super().__post_init__()
         if self.optimizer == "muon" and self.layer_decay is not None:
             raise XtraError("layer_decay needs the optimizer adamw.")
+
+    def doubts(self, given: Collection[str]) -> Iterator[str]:
+        yield from super().doubts(given)
+        if "min_lr" in given and self.min_lr > self.lr:
+            yield f"min_lr is above lr, so the rate stays at lr, {self.lr}."
+        if "warmup_steps" in given and self.steps is not None and self.warmup_steps > self.steps:
+            yield f"warmup_steps is above steps, so the warm-up is cut to {self.steps // 2} steps."
+        if "warmup_steps" in given and "warmup_epochs" in given and self.warmup_steps and self.warmup_epochs:
+            yield "warmup_steps and warmup_epochs are both given, so the warm-up lasts for their sum."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +152,12 @@ class Trainer:
 
     def _resume(self) -> int:
         checkpoint = read_checkpoint(self.run.last)
-        self.task.load_checkpoint_state(checkpoint["state_dict"], checkpoint.get("task_state"))
+        try:
+            self.task.load_checkpoint_state(checkpoint["state_dict"], checkpoint.get("task_state"))
+        except RuntimeError as error:
+            raise XtraError(
+                f"Cannot resume {self.run.folder}: its model has other shapes. Did the data change?"
+            ) from error
         if self.task.has_ema():
             self.task.load_checkpoint_state(checkpoint["state_dict_ema"], checkpoint.get("task_state_ema"), ema=True)
         self.optimizer.load_state_dict(checkpoint["optimizer"])
@@ -184,12 +210,14 @@ class Trainer:
             if ranks.rank() == 0 and (step % self.settings.log_interval == 0 or step == steps[-1]):
                 lr = max(group["lr"] for group in self.optimizer.param_groups)
                 self.run.log({"epoch": epoch, "step": step, "lr": lr, **rows[-1]})
+        if len(rows) < len(steps):
+            raise self._stop(f"The data ended after {len(rows)} of the epoch's {len(steps)} batches")
         return {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
 
     def train(self) -> None:
         epochs = math.ceil(self.total / len(self.loader))
         if ranks.rank() == 0:
-            self.run.begin(self.first_epoch)
+            self.run.begin(range(self.first_epoch, epochs))
             if self.first_epoch:
                 say(f"Resuming after epoch {self.first_epoch} of {epochs}.")
         for epoch in range(self.first_epoch, epochs):

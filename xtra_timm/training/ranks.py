@@ -1,13 +1,16 @@
 """Running on one process, or on several under torchrun."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from timm.utils.distributed import init_distributed_device_so
 from torch import Tensor
 
+from .._files import locked
 from ..models.device import resolve_device
 
 
@@ -42,11 +45,6 @@ def barrier() -> None:
         dist.barrier()
 
 
-@contextmanager
-def first_rank_first() -> Iterator[None]:
-    """The other ranks run the block when rank 0 has finished it."""
-    if rank() > 0:
-        barrier()
-    yield
-    if rank() == 0:
-        barrier()
+def locked_by_first(folder: Path) -> AbstractContextManager[None]:
+    """Lock a folder for all ranks, before they join. If the first is refused, torchrun stops the others."""
+    return locked(folder) if os.environ.get("RANK", "0") == "0" else nullcontext()

@@ -4,18 +4,23 @@ import argparse
 import dataclasses
 import json
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from timm.utils import CheckpointSaver
 
-from .._files import check_destination, read_text, sync, write_text
+from .._files import check_destination, check_replaceable, sync, write_text
 from ..errors import XtraError, first_line
-from ..models.checkpoints import FORMAT_VERSION, LAST
+from ..models.checkpoints import FORMAT_VERSION, LAST, read_checkpoint
 
 SETTINGS = "run.json"
 LOG = "log.jsonl"
 RESULTS = "results.json"
+RESULTS_START = b'{\n  "format"'
+JOBS_WITH_RESULTS = ("segment", "detect")
+NUMBERED = re.compile(r"checkpoint-(0|[1-9][0-9]*)\.pth\.tar")
 MAY_CHANGE = ("workers", "epochs", "steps", "log_interval", "grad_checkpointing", "keep_checkpoints")
 
 
@@ -40,20 +45,51 @@ def _as_recorded(settings: Any) -> dict[str, Any]:
     return json.loads(json.dumps(dataclasses.asdict(settings)))
 
 
+def _json_object(content: bytes) -> dict[str, Any]:
+    """Empty if the content is damaged, or is something else."""
+    with suppress(ValueError):
+        if isinstance(value := json.loads(content), dict):
+            return value
+    return {}
+
+
+def _record_in(checkpoint: Path) -> dict[str, Any]:
+    """Empty unless a run of ours wrote the checkpoint."""
+    with suppress(XtraError):
+        return getattr(read_checkpoint(checkpoint)["args"], "xtra", {})
+    return {}
+
+
+def _earlier_record(folder: Path) -> dict[str, Any]:
+    """The settings of the run in a folder. If run.json is damaged, the checkpoint still has them."""
+    if not (folder / SETTINGS).is_file():
+        return {}
+    record = _json_object((folder / SETTINGS).read_bytes())
+    record = record if {"format", "job"} <= record.keys() else _record_in(folder / LAST)
+    if not record:
+        raise XtraError(f"{folder / SETTINGS} is not from a run of xtra. Choose a new or empty folder.")
+    return record
+
+
 class Run:
-    """Checks a folder at once, and changes it only in `begin`, when everything else has loaded."""
+    """Checks a folder at once, and changes it only in `begin`, when everything else has loaded.
+
+    The caller holds the folder's lock.
+    """
 
     def __init__(self, folder: Path, job: str, settings: Any, resume: bool = False, overwrite: bool = False) -> None:
         self.folder = folder
         self.record = {"format": FORMAT_VERSION, "job": job, **_as_recorded(settings)}
-        exists = (folder / SETTINGS).is_file()
-        self.resuming = resume and exists and self.last.is_file()
-        if exists and self.last.is_file() and not (resume or overwrite):
-            raise XtraError(f"{folder} already holds a run. Pass --resume to continue it, or --overwrite.")
         check_destination(folder, True, SETTINGS)
+        self.earlier = _earlier_record(folder)
+        self.resuming = resume and self.last.is_file()
+        if self.last.is_file() and not (resume or overwrite):
+            raise XtraError(f"{folder} already holds a run. Pass --resume to continue it, or --overwrite.")
+        if job in JOBS_WITH_RESULTS and not self._has_own_results():
+            check_replaceable(folder, [RESULTS], ours=())
         if self.resuming:
             # A run that is older than a setting ran as its default does.
-            stored = _as_recorded(type(settings)()) | json.loads(read_text(folder / SETTINGS))
+            stored = _as_recorded(type(settings)()) | self.earlier
             for key, value in self.record.items():
                 if key not in (*MAY_CHANGE, "format") and stored.get(key, value) != value:
                     raise XtraError(f"Cannot resume {folder}: it has {key}={stored[key]!r}, not {value!r}.")
@@ -62,18 +98,41 @@ class Run:
     def last(self) -> Path:
         return self.folder / LAST
 
-    def begin(self, first_epoch: int) -> None:
-        """Record the settings, and drop what an earlier run wrote from `first_epoch` on."""
+    def _has_own_results(self) -> bool:
+        """Told by how it begins, since it may be cut short, and users keep `xtra eval --json` under that name."""
+        if self.earlier.get("job") not in JOBS_WITH_RESULTS or not (self.folder / RESULTS).is_file():
+            return False
+        start = (self.folder / RESULTS).read_bytes().replace(b"\r", b"")[: len(RESULTS_START)]
+        return RESULTS_START.startswith(start)
+
+    def use_data(self, identity: str) -> None:
+        """Record what the run trains on, and refuse to resume on anything else. The first release recorded nothing."""
+        if self.resuming and self.earlier.get("data", identity) != identity:
+            raise XtraError(
+                f"Cannot resume {self.folder}: the data is not what it started with. Give that data, or start a "
+                "new run."
+            )
+        self.record["data"] = identity
+
+    def begin(self, epochs: range) -> None:
+        """Record the settings, and drop what an earlier run wrote from the first of `epochs` on."""
+        matches = (NUMBERED.fullmatch(path.name) for path in self.folder.glob("checkpoint-*"))
+        stale = {match[0]: int(match[1]) for match in matches if match and int(match[1]) >= epochs.start}
+        ours = [name for name in stale if _record_in(self.folder / name)]
+        check_replaceable(self.folder, [name for name, epoch in stale.items() if epoch in epochs], ours)
         kept = []
         if not self.resuming:
-            for old in (self.last, *self.folder.glob("checkpoint-*.pth.tar")):
-                old.unlink(missing_ok=True)
+            self.last.unlink(missing_ok=True)
         elif (self.folder / LOG).is_file():
-            lines = read_text(self.folder / LOG).splitlines(keepends=True)
-            kept = [line for line in lines if line.endswith("\n") and json.loads(line)["epoch"] < first_epoch]
-        (self.folder / RESULTS).unlink(missing_ok=True)
+            rows = map(_json_object, (self.folder / LOG).read_bytes().splitlines())
+            kept = [row for row in rows if row.get("epoch", epochs.start) < epochs.start]
+        for name in [*ours, RESULTS] if self._has_own_results() else ours:
+            (self.folder / name).unlink()
         write_text(self.folder / SETTINGS, json.dumps(self.record, indent=2) + "\n")
-        write_text(self.folder / LOG, "".join(kept))
+        write_text(self.folder / LOG, "".join(json.dumps(row) + "\n" for row in kept))
+
+    def save_results(self, scores: dict[str, Any]) -> None:
+        write_text(self.folder / RESULTS, json.dumps({"format": FORMAT_VERSION, **scores}, indent=2) + "\n")
 
     def log(self, row: dict[str, Any]) -> None:
         with (self.folder / LOG).open("a", encoding="utf-8") as file:

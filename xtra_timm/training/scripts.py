@@ -31,6 +31,7 @@ _CLASHES = {
     "cutmix": "it would pair views of different pictures",
     "cutmix_minmax": "it would pair views of different pictures",
     "aug_splits": "the hook makes its own two views",
+    "aug_repeats": "copies of one picture would be each other's negatives",
     "naflex_loader": "the hook needs timm's standard loader",
     "train_img_sizes": "the hook needs timm's standard loader",
     "kd_model_name": "the hook has its own teacher",
@@ -112,6 +113,10 @@ class _Hook:
         for name, reason in _CLASHES.items():
             if getattr(self.args, name, None):
                 raise XtraError(f"--xtra-loss cannot run with --{name.replace('_', '-')}: {reason}. Turn that off.")
+        if getattr(self.args, "task", None) == "multilabel":
+            raise XtraError(
+                "--xtra-loss cannot run with --task multilabel: the hook replaces only the single-label task."
+            )
         self.use_labels &= self.args.num_classes != 0
         if not self.use_labels:
             self.args.val_split = ""  # there is no accuracy to validate; checkpoints are ranked by loss

@@ -1,5 +1,6 @@
 """What VCT trains on: square pictures, perhaps with their true factors or their objects' masks."""
 
+import hashlib
 import math
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..data.discovery import find_pictures
+from ..data.identity import identity_of, spread
 from ..data.preprocess import to_tensor
 from ..data.training_sets import Unlabelled
 from ..errors import XtraError
@@ -33,6 +35,10 @@ class ConceptSet:
 
     def read(self, indices: np.ndarray) -> Batch:
         raise NotImplementedError
+
+    def identity(self) -> str:
+        """The same for the same pictures, wherever they lie."""
+        return identity_of([], type(self).__name__, self.length)
 
     def choose(self, count: int, seed: int) -> np.ndarray:
         """Random indices, all different; fewer than `count` if the set is smaller."""
@@ -80,6 +86,10 @@ class Published(ConceptSet):
     def __setstate__(self, state: dict[str, str]) -> None:
         vars(self).update(state, pictures=np.load(state["pictures"], mmap_mode="r"))
 
+    def identity(self) -> str:
+        sample = self.pictures[list(spread(range(self.length)))]
+        return identity_of([], self.pictures.shape, hashlib.sha256(sample.tobytes()).hexdigest())
+
     def read(self, indices: np.ndarray) -> Batch:
         pixels = torch.from_numpy(self.pictures[indices]).permute(0, 3, 1, 2) / 127.5 - 1
         pixels = F.interpolate(pixels, self.size, mode="bilinear", antialias=True)
@@ -91,6 +101,9 @@ class Folder(ConceptSet):
         self.files = Unlabelled([found.path for found in find_pictures([path])])
         self.files.transform = self._square
         self.length, self.size = len(self.files), size
+
+    def identity(self) -> str:
+        return identity_of(self.files.sources)
 
     def _square(self, picture: Image.Image) -> Tensor:
         return 2 * to_tensor(ImageOps.fit(picture, (self.size, self.size))) - 1

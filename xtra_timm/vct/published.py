@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from scipy.io import loadmat
 
-from .._files import atomic_file
+from .._files import atomic_file, locked
 from .._progress import progress, say
 from ..errors import XtraError, first_line, require
 
@@ -24,15 +24,27 @@ CARS3D_SIDE = 64
 PublishedArrays = tuple[np.memmap, np.ndarray, tuple[str, ...]]  # pictures [N, H, W, 3], factors [N, F], their names
 
 
+def _mapped(file: Path) -> np.memmap | None:
+    """None if the file is missing or cut short."""
+    try:
+        return np.load(file, mmap_mode="r")
+    except (FileNotFoundError, ValueError, EOFError):
+        return None
+
+
 def _unpacked(sources: list[Path], cache: Path, fill: Callable[[Path], None]) -> np.memmap:
     """The array that `fill` writes, mapped from the cache, so that ranks and workers share its memory."""
     stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in sources]
     file = cache / "datasets" / f"{hashlib.sha256(repr(stamps).encode()).hexdigest()[:24]}.npy"
-    if not file.is_file():
-        say(f"Unpacking the data set to {file}")
-        with atomic_file(file) as partial:
-            fill(partial)
-    pictures = np.load(file, mmap_mode="r")
+    if _mapped(file) is None:
+        with locked(file.with_suffix(""), wait=True):  # one rank or run unpacks, and the others wait
+            if _mapped(file) is None:
+                say(f"Unpacking the data set to {file}")
+                with atomic_file(file) as partial:
+                    fill(partial)
+    pictures = _mapped(file)
+    if pictures is None:
+        raise XtraError(f"{sources[0]} is damaged: its pictures are not a whole array.")
     if pictures.dtype != np.uint8 or pictures.ndim != 4 or pictures.shape[3] != 3:
         raise XtraError(f"{sources[0]} holds {pictures.dtype} {list(pictures.shape)}; expected uint8 [N, H, W, 3].")
     return pictures

@@ -1,5 +1,7 @@
 """What VCT and its VQ-VAE minimise."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,9 +39,22 @@ def reconstruct(model: VctModel, pixels: Tensor, noise: float = 0.0) -> tuple[Te
     return concepts, F.mse_loss(model.decode(noisy), pixels)
 
 
+@contextmanager
+def _statistics_kept(module: nn.Module) -> Iterator[None]:
+    """Batch norms work as before, but learn nothing: their statistics should be those of real pictures."""
+    norms = [m for m in module.modules() if isinstance(m, nn.BatchNorm2d) and m.training and m.track_running_stats]
+    for norm in norms:
+        norm.track_running_stats = False
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.track_running_stats = True
+
+
 def swap_loss(model: VctModel, concepts: Tensor) -> Tensor:
     """The disentangling loss, which trains the concept tokenizer alone."""
-    with torch.no_grad():
+    with torch.no_grad(), _statistics_kept(model):
         swapped, slots, moved = swap_one(concepts)
         tokens = model.image_tokenizer(model.decode(torch.cat([concepts, swapped])))
     before, after = model.tokenizer(tokens).chunk(2)
