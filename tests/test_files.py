@@ -55,8 +55,8 @@ def test_another_programs_model_and_an_edited_card_are_not_replaced(tmp_path):
 
 def test_overwriting_keeps_the_users_graph_and_replaces_a_released_model(tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "released" / "20682cf" / "exported", tmp_path / "model")
-    save_model(tiny(), folder, overwrite=True)
     (folder / "model.onnx").write_text("mine")
+    save_model(tiny(), folder, overwrite=True)
     save_model(tiny(num_classes=3), folder, overwrite=True)
     assert (folder / "model.onnx").read_text() == "mine"
     assert json.loads((folder / "config.json").read_text())["num_classes"] == 3

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 from xtra_timm import XtraError
 from xtra_timm.data.shards import unstreamable_pictures
-from xtra_timm.data.training_sets import unlabelled_dataset
+from xtra_timm.data.training_sets import identity_of_set, unlabelled_dataset
 
 
 def pack(path, files):
@@ -41,6 +41,15 @@ def test_a_cut_archive_is_refused(pictures, tmp_path):
     archive.write_bytes(archive.read_bytes()[:20_000])
     with pytest.raises(XtraError, match="a.tar is damaged"):
         opened(archive)
+
+
+def test_other_shards_are_other_data(pictures, tmp_path):
+    def identity(files):
+        pack(tmp_path / "0.tar", files)
+        return [identity_of_set(opened(tmp_path, name), str(tmp_path), name) for name in ("", "wds/")]
+
+    files = sorted(pictures.iterdir())
+    assert identity(files[:2]) == identity(files[:2]) and not set(identity(files[:2])) & set(identity(files[2:4]))
 
 
 def test_shards_that_timm_cannot_stream(pictures, tmp_path, capsys):

@@ -10,14 +10,16 @@ from PIL import Image
 from timm.data import create_dataset
 from torch.utils.data import Dataset
 
-from .._progress import say
+from .._progress import say, warn
 from ..errors import UnreadablePicture, XtraError, first_line
 from .discovery import find_pictures
 from .identity import identity_of, spread
 from .pictures import load_picture
 from .preprocess import to_tensor
-from .shards import unstreamable_pictures
+from .shards import identity_of_shards, unstreamable_pictures
 from .tars import Member, pictures_in_tars, tars_in
+
+READERS = ("wds/", "hfds/", "hfids/", "tfds/", "torch/", "folder")
 
 
 class SkippingDataset(Dataset):
@@ -64,11 +66,17 @@ class Unlabelled(SkippingDataset):
             raise UnreadablePicture(f"{name}: {error}") from error
 
 
+def _is_local_wds(root: str, name: str) -> bool:
+    return name.lower().startswith("wds/") and Path(root).is_dir()
+
+
 def _no_label(target: Any) -> int:
     return 0
 
 
 def _timm_dataset(root: str, name: str, readers: int, **options: Any) -> Any:
+    if not name.lower().startswith(READERS):
+        warn(f"{name!r} is none of timm's readers ({', '.join(READERS)}), so {root} is read as a folder.")
     if name.lower().startswith(("hfds/", "hfids/")):
         options["target_key"] = "image"  # timm insists on a label, and this is the one column that must exist
     try:
@@ -97,7 +105,7 @@ def unlabelled_dataset(
     `readers` is the number of loader processes over all ranks, each of which needs its own shard of a stream.
     """
     path = Path(root)
-    if name.lower().startswith("wds/") and path.is_dir() and (pictures := unstreamable_pictures(path, readers)):
+    if _is_local_wds(root, name) and (pictures := unstreamable_pictures(path, readers)):
         return Unlabelled(pictures)
     if path.is_file() and path.suffix == ".tar":
         return Unlabelled(pictures_in_tars([path]))
@@ -109,11 +117,13 @@ def unlabelled_dataset(
     return Unlabelled([found.path for found in find_pictures([folder])])
 
 
-def identity_of_set(dataset: Any) -> str:
-    """For what `unlabelled_dataset` gives. A stream is known only by its shards' names and its stated length."""
+def identity_of_set(dataset: Any, root: str, name: str) -> str:
+    """For what `unlabelled_dataset` gives. A remote stream is known only by its shards' names and its length."""
+    if _is_local_wds(root, name):
+        return identity_of_shards(Path(root))
     if not isinstance(dataset, Unlabelled):
         length = getattr(dataset.reader, "num_samples", None) if hasattr(dataset, "reader") else len(dataset)
-        return identity_of([], length, [Path(name).name for name in _shard_names(dataset)])
+        return identity_of([], length, [Path(shard).name for shard in _shard_names(dataset)])
     if isinstance(dataset.sources, list):
         return identity_of(dataset.sources)
     digest = hashlib.sha256()

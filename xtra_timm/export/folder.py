@@ -26,6 +26,17 @@ ONNX_FILES = ("model.onnx", "model.onnx.data")
 FILES = (MARKER, CARD, *ONNX_FILES, CONFIG)
 
 
+def _as_first_released(folder: Path, present: list[str]) -> list[str]:
+    """That release recorded no hashes, but its card has a fixed ending, and its graph has our names for tensors."""
+    ours = []
+    if CARD in present and (folder / CARD).read_bytes().strip().endswith(ENDING.encode()):
+        ours.append(CARD)
+    graph = (folder / ONNX_FILES[0]).read_bytes() if ONNX_FILES[0] in present else b""
+    if b"pixels" in graph and (b"factors" in graph or b"concepts" in graph):
+        ours += [name for name in ONNX_FILES if name in present]
+    return ours
+
+
 def own_files(folder: Path) -> list[str]:
     """The files of a folder that `save_model` wrote, unless they have been edited since."""
     try:
@@ -35,9 +46,8 @@ def own_files(folder: Path) -> list[str]:
     present = [name for name in (CARD, *ONNX_FILES) if (folder / name).is_file()]
     if "files" in stamp:
         unchanged = [name for name in present if stamp["files"].get(name) == content_hash(folder / name)]
-    else:  # the first release recorded no hashes, but its card has a fixed ending
-        ending = ENDING.encode()
-        unchanged = [name for name in present if name != CARD or (folder / CARD).read_bytes().strip().endswith(ending)]
+    else:
+        unchanged = _as_first_released(folder, present)
     return [MARKER, *unchanged, CONFIG]
 
 

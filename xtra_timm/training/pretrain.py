@@ -60,7 +60,7 @@ def _pretrain(data: str, run: Run, settings: PretrainSettings, device: str | Non
         per_rank = settings.batch_size // ranks.world_size()
         readers = max(1, settings.workers) * ranks.world_size()
         dataset = unlabelled_dataset(data, settings.dataset, per_rank, settings.seed, settings.num_samples, readers)
-        run.use_data(identity_of_set(dataset))
+        run.use_data(identity_of_set(dataset, data, settings.dataset))
         loader = make_loader(dataset, settings, collate_views)
         torch.manual_seed(settings.seed)
         vit = build_student(settings, init).to(rank_device)
