@@ -59,6 +59,17 @@ def tiny_name(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def lively_name(tmp_path_factory):
+    """A random hierarchy whose labels vary over a picture."""
+    model = tiny(img_size=32, specialists=2)
+    model.mixing.prototypes.data *= 5
+    model.mixing.prototypes.data[:, 0, -1] = 2
+    folder = tmp_path_factory.mktemp("model") / "lively"
+    save_model(model, folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def pictures(tmp_path_factory):
     return write_pictures(tmp_path_factory.mktemp("pictures"), 16)[0].parent
 

@@ -2,7 +2,7 @@ import runpy
 import sys
 
 import pytest
-from helpers import PHOTOS, ROOT, SMALL, micro_vct
+from helpers import PHOTOS, ROOT, SMALL, figure, micro_vct, save
 from PIL import Image
 
 from xtra_timm.export import save_model
@@ -44,3 +44,14 @@ def test_vct_scenes(example, pictures, tmp_path):
     save_model(micro_vct(mask_decoder=True), tmp_path / "model")
     example("vct_scenes", tmp_path / "model", pictures / "00.png", pictures / "01.png", tmp_path / "out.png")
     assert Image.open(tmp_path / "out.png").size == (5 * 16, 16)
+
+
+def test_named_parts(example, pictures, tiny_name, tmp_path):
+    for i in range(3):
+        save(figure(i)[1], tmp_path / "masks" / f"{i:02}.png")
+    (tmp_path / "masks" / "classes.txt").write_text("background\nhead\nbody")
+    example(
+        "named_parts", pictures, tmp_path / "masks", "head", tmp_path / "t.csv", "--model", tiny_name, "--size", 128
+    )
+    areas = [int(line.split(",")[-1]) for line in (tmp_path / "t.csv").read_text().splitlines()[1:]]
+    assert areas == pytest.approx([33 * 19] * 16, rel=0.3)

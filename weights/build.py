@@ -1,62 +1,68 @@
 """Rebuild a shipped factor file and its entry in the manifest.
 
-python weights/build.py {small,base} PHOTOS [--cache DIR]
+python weights/build.py {small,base} PHOTOS [--tag TAG] [--cache DIR]
 """
 
 import argparse
 import hashlib
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import safetensors.torch
 import timm
 from manifest import store
 
 from xtra_timm.data.discovery import pictures_in
 from xtra_timm.data.pictures import content_hash
-from xtra_timm.export import save_model
 from xtra_timm.models import dinov2
 from xtra_timm.models.loading import open_model
 from xtra_timm.models.pretrained import adapt_patch_size
 from xtra_timm.models.xtra_vit import is_factor_key
+from xtra_timm.parts import FitSettings, fit
 
-TAG = "dinov2_v1"
-FIT_FLAGS = ["--size", "224", "--max-pictures", "1200", "--seed", "0", "--device", "cpu"]
+RESEARCH_PHOTOS = "ImageNet (Deng et al.) and PASCAL VOC (Everingham et al.), without labels"
 
 
-def build(size: str, photos: Path, cache: Path | None) -> None:
-    backbone = f"facebook/dinov2-{size}"
-    with tempfile.TemporaryDirectory() as scratch:
-        # `xtra fit` replaces every factor weight, so the start needs none.
-        start = timm.create_model(f"xtra_vit_{size}_patch16")
-        state = adapt_patch_size(open_model(backbone).model.state_dict(), start)
-        start.load_state_dict({key: value for key, value in state.items() if not is_factor_key(key)}, strict=False)
-        save_model(start, Path(scratch, "start"))
-        command = [sys.executable, "-m", "xtra_timm", "fit", str(photos), "-o", f"{scratch}/fitted", *FIT_FLAGS]
-        command += ["--model", f"local-dir:{scratch}/start", *(["--cache", str(cache)] if cache else [])]
-        subprocess.run(command, check=True)
-        fitted = safetensors.torch.load_file(Path(scratch, "fitted", "model.safetensors"))
+class Recipe(NamedTuple):
+    settings: dict[str, Any]
+    sources: str
+
+
+RECIPES = {
+    "dinov2_v2": Recipe({"size": 224, "max_pictures": 4000, "seed": 0}, RESEARCH_PHOTOS),
+    "dinov2_v2_ccby": Recipe(
+        {"size": 224, "seed": 0},
+        "The 1,000 CC-BY 2.0 photos in dataset/ of github.com/ZhengyuZhao/PerC-Adversarial, without labels",
+    ),
+}
+
+
+def build(size: str, photos: Path, tag: str, cache: Path | None) -> None:
+    backbone, recipe = f"facebook/dinov2-{size}", RECIPES[tag]
+    start = timm.create_model(f"xtra_vit_{size}_patch16", specialists=0)  # so that the fit takes no factors from it
+    state = adapt_patch_size(open_model(backbone).model.state_dict(), start)
+    start.load_state_dict({key: value for key, value in state.items() if not is_factor_key(key)}, strict=False)
+    fitted = fit(photos, start.eval(), FitSettings(**recipe.settings), device="cpu", cache=cache)
     pictures = pictures_in(photos)
     provenance = {
         "backbone": dinov2.pin(backbone),
-        "command": f"python weights/build.py {size} PHOTOS",
-        "fit_flags": " ".join(FIT_FLAGS),
+        "specialists": len(fitted.mixing.prototypes),
+        "command": f"python weights/build.py {size} PHOTOS --tag {tag}",
+        "fit_settings": recipe.settings,
         "photos": {
             "count": len(pictures),
             "sha256_of_hashes": hashlib.sha256("".join(map(content_hash, pictures)).encode()).hexdigest(),
-            "sources": "ImageNet (Deng et al.) and PASCAL VOC (Everingham et al.), without labels",
+            "sources": recipe.sources,
         },
     }
-    factors = {key: value for key, value in fitted.items() if is_factor_key(key)}
-    models = [f"xtra_vit_{size}_patch{patch}.{TAG}" for patch in (16, 14)]
-    store(f"xtra_vit_{size}.{TAG}.safetensors", factors, models, provenance)
+    factors = {key: value for key, value in fitted.state_dict().items() if is_factor_key(key)}
+    models = [f"xtra_vit_{size}_patch{patch}.{tag}" for patch in (16, 14)]
+    store(f"xtra_vit_{size}.{tag}.safetensors", factors, models, provenance)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("size", choices=("small", "base"))
     parser.add_argument("photos", type=Path)
+    parser.add_argument("--tag", choices=RECIPES, default="dinov2_v2")
     parser.add_argument("--cache", type=Path)
     build(**vars(parser.parse_args()))

@@ -9,13 +9,20 @@ import safetensors.torch
 import timm
 import torch
 
+from xtra_timm.models.pretrained import DIAGONAL
+
 FOLDER = Path(__file__).parent
 
 
 def store(filename: str, state: dict[str, torch.Tensor], models: list[str], provenance: dict[str, Any]) -> None:
-    content = safetensors.torch.save({key: value.half() for key, value in state.items()})
+    tensors = {}
+    for key, value in state.items():
+        is_diagonal = value.dim() == 2 and torch.equal(value, value.diagonal().diag()) and "specialists" in provenance
+        tensors[key + DIAGONAL * is_diagonal] = (value.diagonal() if is_diagonal else value).half().contiguous()
+    content = safetensors.torch.save(tensors)
     (FOLDER / filename).write_bytes(content)
     manifest = json.loads((FOLDER / "manifest.json").read_text())
     entry = {"models": models, "sha256": hashlib.sha256(content).hexdigest(), **provenance}
+    manifest["format"] = 2
     manifest["files"][filename] = entry | {"torch": torch.__version__, "timm": timm.__version__}
     (FOLDER / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 MOVED = {
-    "xtra_timm.predict": ("xtra_timm.parts.predictor", ("PartPredictor", "Parts", "labels_from_maps")),
+    "xtra_timm.predict": ("xtra_timm.parts", ("PartPredictor", "Parts", "labels_from_maps")),
     "xtra_timm.training": ("xtra_timm.parts", ("FitSettings", "fit")),
     "xtra_timm.training.fitting": ("xtra_timm.parts", ("FitSettings", "fit")),
     "xtra_timm.visualize.overlay": ("xtra_timm.parts.colours", ("PALETTE", "label_image", "overlay")),

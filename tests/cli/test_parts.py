@@ -1,6 +1,8 @@
 import errno
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from helpers import PHOTOS, SMALL, figure, oriented, python, save, tiny, write_p
 from PIL import Image
 
 from xtra_timm import PartPredictor, XtraError
+from xtra_timm._files import locked
 from xtra_timm.export import save_model
 
 
@@ -46,7 +49,7 @@ def test_the_predictor_names_bad_input(tmp_path):
     with pytest.raises(XtraError, match="No such file"):
         PartPredictor(tiny())(tmp_path / "missing.jpg")
     with pytest.raises(XtraError, match="a path or a PIL image"):
-        PartPredictor(tiny())(np.zeros((4, 4, 3)))
+        PartPredictor(tiny())(7)
     with pytest.raises(XtraError, match="4 channels"):
         PartPredictor(tiny(in_chans=4))
 
@@ -89,16 +92,16 @@ def test_a_rerun_does_only_what_changed(parts, tmp_path):
 @pytest.mark.parametrize(("error", "code"), [(OSError(errno.ENOSPC, "No space left"), 1), (KeyboardInterrupt(), 130)])
 def test_an_interruption_leaves_whole_results(parts, tmp_path, monkeypatch, error, code):
     write_pictures(tmp_path / "in", 3)
-    original, calls = Image.Image.save, []
+    original, calls = Path.write_bytes, []
 
-    def failing(self, file, *args, **options):
-        calls.append(file)
-        if len(calls) == 4:  # the second picture's overlay
-            file.write_bytes(b"half")
+    def failing(path, content):
+        calls.append(path)
+        if len(calls) == 2:  # the second picture's overlay
+            original(path, b"half")
             raise error
-        original(self, file, *args, **options)
+        original(path, content)
 
-    monkeypatch.setattr(Image.Image, "save", failing)
+    monkeypatch.setattr(Path, "write_bytes", failing)
     assert parts(tmp_path / "in", code=code).err.count("\n") == 1
     assert listing(tmp_path / "out") == ["00.labels.png", "00.overlay.jpg"]
     (tmp_path / "out" / ".xtra-partial-0").touch()  # as a kill leaves it
@@ -111,7 +114,7 @@ def test_mistakes_get_one_line(refused, pictures, tiny_name, tmp_path):
 
     assert "no pictures" in fails(source=tmp_path)
     assert "Did you mean 'xtra_vit_base_patch16'" in fails("--model", "xtra_vit_bas_patch16")
-    assert "dinov2_v1" in fails("--model", "xtra_vit_base_patch16.dino")
+    assert "dinov2_v" in fails("--model", "xtra_vit_base_patch16.dino")
     assert "no pretrained weights" in fails("--model", "xtra_vit_tiny_patch16")
     assert "config.json" in fails("--model", f"local-dir:{tmp_path}")
     assert "at least one patch" in fails("--size", 5)
@@ -132,10 +135,14 @@ def test_int8_gives_nearly_the_same_labels(small, parts, tmp_path):
     assert 0.9 < (np.asarray(Image.open(tmp_path / "out" / "astronaut.labels.png")) == expected).mean() < 1
 
 
-def test_ranks_share_the_pictures(parts, pictures, tiny_name, tmp_path):
-    python("-m", "xtra_timm", "parts", pictures, "-o", tmp_path / "out", "--model", tiny_name, "--size", 32, ranks=2)
+def test_ranks_share_the_pictures(parts, pictures, lively_name, tmp_path):
+    flags = ("--model", lively_name, "--size", 32, "--csv")
+    python("-m", "xtra_timm", "parts", pictures, "-o", tmp_path / "out", *flags, ranks=2)
+    assert {row.split(",")[0] for row in (tmp_path / "out" / "parts.csv").read_text().splitlines()[1:]} == {
+        path.name for path in pictures.iterdir()
+    }
     assert (tmp_path / "out" / "index.html").read_text().count("<figure>") == 16
-    assert "16 already done" in parts(pictures).err
+    assert "16 already done" in parts(pictures, *flags).err
 
 
 def test_fifty_megapixels_take_modest_memory(tiny_name, tmp_path):
@@ -148,3 +155,54 @@ def test_fifty_megapixels_take_modest_memory(tiny_name, tmp_path):
     relay = "import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]], check=True)"
     peak = python("-c", relay, "-c", code, "parts", path, "-o", tmp_path, "--model", tiny_name, "--device", "cpu")
     assert int(peak.stdout) < 2.5e9 and Image.open(tmp_path / "big.labels.png").size == (5774, 8660)
+
+
+@pytest.mark.parametrize("name", ["00.labels.png", "00.overlay.jpg", "00.npz"])
+def test_the_users_files_stay(parts, tmp_path, name):
+    mine = tmp_path / "out" / name
+    save(figure(5)[0], mine, format="PNG")
+    content, (photo,) = mine.read_bytes(), write_pictures(tmp_path, 1)
+    for flags in (["--arrays"], ["--size", 48]):
+        parts(photo, *flags)
+    assert mine.read_bytes() == content and set(listing(tmp_path / "out")) == {
+        name,
+        "00~2.labels.png",
+        "00~2.overlay.jpg",
+        "index.html",
+    }
+
+
+@pytest.mark.parametrize("name", ["00.labels.png", "00.overlay.jpg", "00.npz"])
+@pytest.mark.parametrize("kept", [0, 0.5, 0.99])
+def test_a_damaged_result_is_redone(parts, tmp_path, name, kept):
+    (photo,), file = write_pictures(tmp_path, 1), tmp_path / "out" / name
+    parts(photo, "--arrays")
+    whole = file.read_bytes()
+    file.write_bytes(whole[: int(kept * len(whole))])
+    assert "already done" not in parts(photo, "--arrays").err
+    assert len(file.read_bytes()) == len(whole) and len(listing(tmp_path / "out")) == 4
+
+
+def test_a_result_does_not_outlive_its_pictures_content(parts, tmp_path):
+    files = write_pictures(tmp_path / "in", 2)
+    parts(tmp_path / "in")
+    files[0].write_text("no longer a picture")
+    parts(tmp_path / "in", code=1)
+    assert set(stamps(tmp_path / "out")) == {"01.labels.png"}
+
+
+def test_a_second_run_in_one_folder_is_refused(parts, pictures, tmp_path):
+    with locked(tmp_path / "out"), ThreadPoolExecutor(1) as pool:
+        assert "Another run" in pool.submit(parts, pictures, code=1).result().err
+
+
+def test_a_picture_on_another_drive(parts, tmp_path, monkeypatch):
+    (photo,) = write_pictures(tmp_path, 1)
+
+    def across_drives(*paths):
+        raise ValueError("path is on mount 'C:', start on mount 'D:'")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("xtra_timm.parts.results.os.path.relpath", across_drives)
+        parts(photo)
+        assert "1 already done" in parts(photo).err

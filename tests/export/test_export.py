@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
-from helpers import TINY, figure, python, tiny
+from helpers import TINY, figure, python, tiny, write_image_folder
 from stand_in_hub import Hub
 
 from xtra_timm.export import save_model
@@ -92,16 +92,19 @@ def test_bad_checkpoints(refused, tmp_path):
 
 @torch.no_grad()
 def test_onnx_matches_at_other_sizes(xtra, tmp_path):
-    model = tiny(num_classes=3, init_values=1.0)
-    model.mixing.proj.weight.normal_()
+    model = tiny(num_classes=3, init_values=1.0, specialists=2)
     save_model(model, tmp_path / "model")
     xtra("export", tmp_path / "model", "-o", tmp_path / "out", "--onnx")
     session = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx", providers=["CPUExecutionProvider"])
     for shape in ((1, 3, 96, 160), (3, 3, 224, 64)):
         x = torch.randn(shape)
-        outputs = session.run(["cls", "patches", "factors", "maps", "logits"], {"pixels": x.numpy()})
-        for ours, theirs in zip([*model.forward_factors(x)[:4], model(x)], outputs):
+        outputs = session.run(
+            ["cls", "patches", "factors", "maps", "logits", "maps_32", "maps_16"], {"pixels": x.numpy()}
+        )
+        for ours, theirs in zip([*model.forward_factors(x)[:4], model(x), *model.forward_levels(x)], outputs):
             assert theirs == pytest.approx(ours.numpy(), abs=1e-3)
+    with pytest.raises(Exception, match="Reshape"):  # and not a silent crop
+        session.run(["maps"], {"pixels": torch.randn(1, 3, 96, 110).numpy()})
 
 
 def test_an_empty_folder_is_filled_in_place(tmp_path, monkeypatch):
@@ -126,3 +129,14 @@ def test_transformers_opens_the_folder(tmp_path, classes):
     else:
         pooled = transformers.pipeline("image-feature-extraction", str(tmp_path), device="cpu")(picture, pool=True)
         torch.testing.assert_close(torch.tensor(pooled), features)
+
+
+def test_export_keeps_the_class_names_of_a_run(xtra, tmp_path):
+    model, data = tiny(num_classes=2, global_pool="avg"), write_image_folder(tmp_path / "data", 1)
+    xtra(
+        "export",
+        train_py_checkpoint(tmp_path / "a.pth.tar", model, num_classes=2, data_dir=str(data)),
+        "-o",
+        tmp_path / "m",
+    )
+    assert load(tmp_path / "m").pretrained_cfg["label_names"] == ["negative", "plain"]

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from helpers import PHOTOS, ROOT, SMALL
+from PIL import ImageOps
 
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.data.pictures import load_picture
@@ -73,12 +74,13 @@ def test_every_shipped_file_is_whole():
             model = timm.create_model(name, device="meta")
             assert model.pretrained_cfg["hf_hub_id"] == entry["backbone"]
             expected = {key: value.shape for key, value in model.state_dict().items() if is_factor_key(key)}
-            assert {key: value.shape for key, value in safetensors.torch.load(content).items()} == expected
+            assert {key: value.shape for key, value in pretrained.load_factor_file(name).items()} == expected
 
 
-def test_released_weights_give_their_stored_outputs(small):
-    stored = RELEASED[f"{SMALL}.dinov2_v1"]
-    parts = PartPredictor(small, 224, "cpu")(PHOTOS / "astronaut.jpg")
+@pytest.mark.parametrize("tag", ["dinov2_v1", "dinov2_v2"])
+def test_released_weights_give_their_stored_outputs(tag):
+    stored = RELEASED[f"{SMALL}.{tag}"]
+    parts = PartPredictor(f"{SMALL}.{tag}", 224, "cpu")(PHOTOS / "astronaut.jpg")
     assert parts.maps.mean(axis=(1, 2)) == pytest.approx(stored["mean_maps"], abs=3e-3)
     assert parts.factors[0, :8] == pytest.approx(stored["first_factor"], abs=3e-3)
 
@@ -95,8 +97,15 @@ def test_released_concepts_swap_one_colour(factor, token):
     assert F.l1_loss(model.swap(source, target, token), expected) < 0.3 * F.l1_loss(source, expected)
 
 
-def test_a_head_is_one_factor_in_a_person_and_a_cat(small):
-    astronaut, cat = PartPredictor(small, 224, "cpu")([PHOTOS / "astronaut.jpg", PHOTOS / "cat.jpg"])
+def test_a_part_keeps_its_factor_in_another_view(small):
+    photo, predict = load_picture(PHOTOS / "astronaut.jpg"), PartPredictor(small, 224, "cpu")
+    whole, nearer = predict(photo).labels, predict(ImageOps.mirror(photo.crop((40, 0, 400, 400)))).labels[:, ::-1]
+    face, suit, wall = whole[120, 225], whole[330, 130], whole[30, 480]
+    assert wall == 0 and len({face, suit, wall}) == 3 and (nearer[120, 185], nearer[330, 90]) == (face, suit)
+
+
+def test_with_the_first_tag_a_head_is_one_factor_in_a_person_and_a_cat():
+    astronaut, cat = PartPredictor(f"{SMALL}.dinov2_v1", 224, "cpu")([PHOTOS / "astronaut.jpg", PHOTOS / "cat.jpg"])
     face, suit, wall = astronaut.labels[120, 225], astronaut.labels[330, 130], astronaut.labels[30, 480]
     assert wall == 0 and len({face, suit, wall}) == 3
     assert cat.labels[130, 240] == face

@@ -24,7 +24,7 @@ def test_registry():
     for name in names:
         model = timm.create_model(name, device="meta")
         assert model.joint == name.endswith("_joint") and model.factor_schedule == [32, 16, 8]
-        assert model.stage_blocks == ([8, 16] if "large" in name else [4, 8])
+        assert model.stage_blocks == ([8, 16] if "large" in name else [12, 12] if name in with_weights else [4, 8])
     with pytest.raises(TypeError, match="joint"):
         timm.create_model("xtra_vit_tiny_patch16", joint=True)
 
@@ -154,7 +154,10 @@ def test_average_pooling_covers_patches_only(joint):
 
 
 def test_every_pooling_loads_every_others_weights():
-    models = [tiny(global_pool=pool, seed=i) for i, pool in enumerate(("token", "avg", "max", "avgmax", "factor", ""))]
+    models = [
+        tiny(global_pool=pool, seed=i)
+        for i, pool in enumerate(("token", "avg", "max", "avgmax", "factor", "parts", ""))
+    ]
     x = torch.randn(1, 3, 32, 32)
     for model in models[1:]:
         model.load_state_dict(models[0].state_dict())
@@ -217,3 +220,15 @@ def test_set_input_size_keeps_the_position_table():
     model.set_input_size(img_size=(64, 64), patch_size=(8, 8))
     assert torch.equal(model.pos_embed, table)
     assert model.forward_factors(torch.randn(1, 3, 32, 48)).maps.shape == (1, 8, 4, 6)
+
+
+@pytest.mark.parametrize("specialists", [0, 2])
+def test_an_absent_part_gets_no_share(specialists):
+    model = tiny(global_pool="parts", num_classes=5, specialists=specialists)
+    model.head.bias.data.normal_()
+    x = torch.randn(4, 3, 32, 48)
+    shares, maps = model.forward_shares(x), model.forward_factors(x).maps
+    present = F.one_hot(maps.argmax(dim=1).flatten(1), 8).any(dim=1)
+    assert not present.all() and torch.equal(shares.any(dim=2), present)
+    torch.testing.assert_close(shares.sum(dim=1), model(x))
+    torch.testing.assert_close(torch.jit.script(model)(x), model(x))

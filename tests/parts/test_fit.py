@@ -6,15 +6,18 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from helpers import tiny
+from helpers import PHOTOS, save, tiny
+from PIL import Image
 from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
 
+from xtra_timm import PartPredictor
 from xtra_timm.evaluation import evaluate_factors
-from xtra_timm.layers.mixing import MixingHead
 from xtra_timm.models.fingerprint import backbone_state
-from xtra_timm.parts.fitting.foreground import fit_foreground
-from xtra_timm.parts.fitting.parts import best_directions, fit_parts
+from xtra_timm.parts.fitting.hierarchy import fit_specialists, install
+from xtra_timm.parts.fitting.kinds import _join
+from xtra_timm.parts.fitting.parts import best_directions
+from xtra_timm.parts.fitting.tree import grow_tree, means, numbered_like
 from xtra_timm.training import FitSettings, fit
 
 QUICK = {"size": 64, "token_steps": 2}
@@ -25,33 +28,89 @@ def test_directions_favour_wanted_over_unwanted_variance():
     assert directions.abs().argmax(dim=1)[:3].tolist() == [1, 0, 2] and not directions[3].any()
 
 
-def test_it_finds_planted_parts_where_k_means_finds_species():
+def planted(count, kind=0):
     """Each patch is its object's species, plus a weaker direction for its part, plus noise."""
-    directions = torch.eye(32)
-    cache, views, truth = {}, {}, []
-    for i in range(32):
+    directions, entries, truth = torch.eye(64).roll(32 * kind, dims=1), [], []
+    for i in range(count):
         labels, (top, left) = torch.zeros(16, 16, dtype=torch.long), torch.randint(2, 6, (2,))
         labels[top : top + 9, left : left + 8] = torch.arange(1, 4).repeat_interleave(3)[:, None]
         inside = directions[4] + 1.2 * directions[8 + i % 4] + 0.8 * directions[labels]
-        clean = torch.where(labels[..., None] > 0, inside, directions[0] + directions[16 + i % 8])
+        clean = torch.where(labels[..., None] > 0, inside, torch.eye(64)[0] + torch.eye(64)[16 + i % 8])
         centres = torch.linspace(-15 / 16, 15 / 16, 16)
         places = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), dim=2)
-        cache[i] = {"patches": clean + 0.1 * torch.randn_like(clean)}
-        views[i] = {"patches": clean + 0.1 * torch.randn_like(clean), "places": places}
+        entries.append([{"patches": clean + 0.05 * torch.randn_like(clean), "places": places} for _ in range(2)])
         truth.append(labels)
-    head, truth = MixingHead(32, 4).requires_grad_(False), torch.stack(truth)
-    fit_foreground(head, cache, range(32))
-    fit_parts(head, cache, views, range(32), FitSettings(factors=4))
-    patches = F.normalize(torch.stack([entry["patches"] for entry in cache.values()]), dim=3)
-    found = head(patches).argmax(dim=1)
-    assert (found == truth).float().mean() > 0.97  # so the parts are also numbered from the top down
-    clusters = KMeans(3, n_init=3, random_state=0).fit_predict(patches[truth > 0])
-    assert normalized_mutual_info_score(truth[truth > 0], clusters) < 0.5
+    return entries, torch.stack(truth)
+
+
+@pytest.mark.parametrize("kinds", [1, 2])
+@torch.no_grad()
+def test_it_finds_planted_parts_for_each_kind_where_k_means_finds_species(kinds):
+    made = [planted(50, kind) for kind in range(kinds)]
+    cache, views = zip(*(entry for entries, _ in made for entry in entries))
+    model, paths = tiny(embed_dim=64, factor_schedule=(7, 4), specialists=1), torch.randperm(len(cache)).tolist()
+    patches = torch.stack([entry["patches"] for entry in cache])
+    streams = patches.mean(dim=(1, 2))[:, None].expand(-1, 7, -1)
+    specialists, kind_of = fit_specialists(model, cache, views, paths, FitSettings(), lambda paths: None)
+    install(model, specialists, kind_of, lambda: model.norm(streams[paths]).mean(dim=1))
+    assert len(specialists) == kinds
+    tree = model.tree_from(patches, streams)
+    coarse = tree.maps[-1].argmax(dim=1).split(50)
+    for kind, (_, parts) in enumerate(made):
+        assert normalized_mutual_info_score(parts.flatten(), coarse[kind].flatten()) > 0.9
+    wanted = torch.stack([specialists[kind].tree.parents[0] for kind in kind_of])
+    assert torch.equal(tree.assignments[0][paths].argmax(dim=1)[:, 1:] - 1, wanted)
+    parts = made[0][1]
+    if kinds == 1:
+        assert (coarse[0] == parts).float().mean() > 0.97  # so they are also numbered from the top down
+    clusters = KMeans(3, n_init=3, random_state=0).fit_predict(F.normalize(patches[:50], dim=3)[parts > 0])
+    assert normalized_mutual_info_score(parts[parts > 0], clusters) < 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tree_splits_where_the_clusters_are_and_its_tokens_keep_every_level(seed):
+    """Part 0 has four clusters, part 1 has two, and part 2 has one."""
+    torch.manual_seed(seed)
+    truth, parent_of = torch.randint(7, (2000,)), torch.tensor([0, 0, 0, 0, 1, 1, 2])
+    codes = torch.eye(10)[parent_of[truth]] + 0.5 * torch.eye(10)[3 + truth] + 0.03 * torch.randn(2000, 10)
+    tree = grow_tree(codes, torch.eye(10)[:3], [7])
+    tree = numbered_like(tree, codes, [parent_of[truth], truth])
+    assert torch.equal(tree.labels(codes)[1], truth) and torch.equal(tree.parents[0], parent_of)
+    scores = codes @ tree.tokens(codes).T
+    assert torch.equal(means(scores.T, parent_of, 3).argmax(dim=0), parent_of[truth])
+    assert torch.equal(scores.masked_fill(parent_of != parent_of[truth, None], -99).argmax(dim=1), truth)
+
+
+def test_an_object_that_fills_the_frame_is_not_cut_in_half(small, tmp_path):
+    cat = Image.open(PHOTOS / "cat.jpg")
+    for i in range(16):
+        save(cat.crop((110 + 3 * i, 50 + 2 * i, 330 + 2 * i, 260 + i)), tmp_path / f"{i}.png")
+    settings = FitSettings(size=96, token_pictures=1, token_steps=1, view_pictures=4)
+    parts = PartPredictor(fit(tmp_path, small, settings), 96)(tmp_path / "8.png")
+    assert (parts.labels > 0).mean() > 0.9 and len(parts.present) >= 6
+
+
+@pytest.mark.parametrize("args", [{"specialists": 0}, {"stage_blocks": [1, 2]}], ids=str)
+def test_one_level_can_still_be_fitted(pictures, args):
+    model = fit(pictures, tiny(), FitSettings(**QUICK, model_args=args))
+    assert [maps.shape[1] for maps in model.forward_levels(torch.randn(1, 3, 32, 32))] == [8]
+
+
+def test_mistakes_are_refused_before_the_work(refused, xtra, config, pictures, tiny_name, tmp_path):
+    command = ("fit", pictures, "-o", tmp_path / "m", "--model", tiny_name)
+    assert "typo" in refused(*command[:2], tmp_path / "typo", *command[2:])
+    assert "cache would lie" in refused(*command, "--cache", tmp_path / "m" / "cache")
+    assert "blocks.3" in refused(*command, "--config", config(model_args={"depth": 6}))
+    assert not (tmp_path / "m").exists()
+    xtra(*command, "--factors", 3, "--config", config(**QUICK, model_args={"num_factors": 5}))
+    assert timm.create_model(f"local-dir:{tmp_path / 'm'}").level_sizes == [12, 6, 3]
 
 
 def test_the_stream_alone_learns(pictures):
     def after(steps):
-        settings = FitSettings(size=64, token_steps=steps, token_lr=1e-2, model_args={"readout": "stream"})
+        settings = FitSettings(
+            size=64, token_steps=steps, token_lr=1e-2, model_args={"readout": "stream", "specialists": 0}
+        )
         return evaluate_factors(fit(pictures, tiny(), settings), sorted(pictures.iterdir()), 64)
 
     before, trained = after(1), after(60)
@@ -79,7 +138,7 @@ def test_the_command_writes_a_timm_folder(xtra, config, pictures, tiny_name, tmp
     x = torch.randn(1, 3, 160, 160)
     assert model.factor_schedule == [20, 10, 5]
     torch.testing.assert_close(model(x), timm.create_model(source, pretrained=True).eval()(x))
-    assert json.loads((tmp_path / "m" / "config.json").read_text())["xtra_timm"]["format"] == 1
+    assert json.loads((tmp_path / "m" / "config.json").read_text())["xtra_timm"]["format"] == 2
     xtra("parts", folder / "00.png", "-o", tmp_path / "out", "--model", f"local-dir:{tmp_path / 'm'}", "--size", 32)
 
 
@@ -102,3 +161,13 @@ def test_nothing_is_lost(xtra, refused, config, pictures, tiny_name, tmp_path, m
     assert (out / "model.safetensors").read_bytes() == weights and list(out.parent.iterdir()) == [out]
     xtra(*command, "--overwrite", "--seed", 1)
     assert (out / "model.safetensors").read_bytes() != weights and (out / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("odd", "kinds"), [(20, 1), (60, 2)])
+def test_a_few_pictures_in_an_odd_pose_are_no_kind_of_their_own(odd, kinds):
+    """The two groups vary in ten directions each, and share four: a cosine of 0.4."""
+    group_of = (torch.arange(80 + odd) >= 80).long()
+    spots = (
+        torch.randn(len(group_of), 64, 16) * torch.stack([torch.arange(16) < 10, torch.arange(16) >= 6])[group_of, None]
+    )
+    assert len(_join(spots, group_of, None).unique()) == kinds

@@ -13,6 +13,7 @@ from helpers import SMALL, TINY, python, save, tiny
 from PIL import Image
 
 from xtra_timm.models.checkpoints import read_checkpoint
+from xtra_timm.models.loading import open_model
 from xtra_timm.training import task as task_module
 from xtra_timm.training.loop import VitSettings
 from xtra_timm.training.student import build_student
@@ -165,3 +166,11 @@ def test_a_joint_student_starts_from_dinov2_with_its_last_blocks_trainable(small
     trained = {name for name, parameter in student.named_parameters() if parameter.requires_grad}
     assert {name.split(".")[1] for name in trained if name.startswith("blocks")} == {"10", "11"}
     assert "factor_token" in trained and "pos_embed" not in trained
+
+
+def test_pretraining_leaves_trained_maps_weights_alone(xtra, recipe, pictures, lively_name, tmp_path):
+    xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(model=lively_name, model_args={}, epochs=1))
+    before, after = (open_model(source).model.state_dict() for source in (lively_name, tmp_path / "run"))
+    for key in before:
+        if key.startswith(("factor_token", "aggregations", "mixing", "readout")):
+            assert torch.equal(before[key], after[key]) != key.startswith("readout"), key

@@ -8,10 +8,12 @@ import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
+import torch
+
 from .._progress import say
 from .._version import __version__
 from ..errors import XtraError
-from . import evaluate, export, finetune, fit, parts, pretrain, timm_script, vct
+from . import evaluate, explain, export, finetune, fit, name, parts, pretrain, search, timm_script, vct
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="xtra", description="Find objects' parts without labels; train and evaluate the models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for command in (parts, fit, pretrain, timm_script, finetune, evaluate, export, vct):
+    for command in (parts, fit, name, search, explain, pretrain, timm_script, finetune, evaluate, export, vct):
         command.register(commands)
     args = parser.parse_args(argv)
     # Leaving by an exception lets temporary files be removed.
@@ -36,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"xtra {args.command}: {re.split(r'xtra_timm[.]errors[.][A-Za-z]+: ', str(error))[-1].strip()}")
     except OSError as error:
         say(f"xtra {args.command}: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+    except (MemoryError, torch.OutOfMemoryError):
+        say(f"xtra {args.command}: out of memory. Try smaller pictures, a smaller size or a smaller batch.")
     except KeyboardInterrupt:
         say(f"xtra {args.command}: interrupted")
         return 130

@@ -29,7 +29,8 @@ def register(commands: Any) -> None:
         parser.add_argument("--size", type=options.positive, default=default, help="default: %(default)s")
         if name == "parts":
             text = "score k-means with K clusters (default for a model without factors: 8)"
-            parser.add_argument("--clusters", type=options.positive, metavar="K", help=text)
+            parser.add_argument("--clusters", type=options.between(1, 256), metavar="K", help=text)
+            options.add_level(parser)
         else:
             text = "the backbone's, the factors' or both (default: backbone)"
             parser.add_argument("--features", choices=("backbone", "factors", "both"), default="backbone", help=text)
@@ -69,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
         ]
     else:
         data = evaluation.read_dataset(args.data, getattr(args, "ignore_label", None))
-    choice = options.pick(args, "clusters" if args.task == "parts" else "features")
+    choice = options.pick(args, *(["clusters", "factors"] if args.task == "parts" else ["features"]))
     evaluate = getattr(evaluation, f"evaluate_{args.task.replace('-', '_')}")
     scores = evaluate(args.model, data, args.size, device=args.device, cache=args.cache, **choice)
     header = {"task": args.task, "model": args.model, "size": args.size}

@@ -7,7 +7,7 @@ from typing import Any
 from . import options
 from .evaluate import report
 
-JOBS = {"segment": "UPerNet, on ADE20K's layout; reports mIoU", "detect": "Mask R-CNN, on COCO's layout; reports AP"}
+JOBS = {"segment": "UPerNet, on masks or polygons; reports mIoU", "detect": "Mask R-CNN, on COCO's layout; reports AP"}
 
 
 def register(commands: Any) -> None:
@@ -21,6 +21,7 @@ def register(commands: Any) -> None:
         options.add_run_options(parser)
         if name == "segment":
             options.add_ignore_label(parser)
+            parser.add_argument("--labels", metavar="LABELS", help="as for xtra fit; a fifth of them validate")
         options.add_json(parser)
 
 
@@ -29,9 +30,8 @@ def run(args: argparse.Namespace) -> None:
     from ..downstream.jobs import FinetuneSettings, finetune
 
     flags = options.pick(args, *options.RUN_SETTINGS, "trainable_blocks")
-    settings = load_settings(
-        FinetuneSettings, args.config, flags | {"ignore_label": getattr(args, "ignore_label", None)}
-    )
+    flags |= {name: getattr(args, name, None) for name in ("ignore_label", "labels")}
+    settings = load_settings(FinetuneSettings, args.config, flags)
     scores = finetune(args.job, args.data, args.output, settings, args.device, args.resume, args.overwrite)
     if scores is not None:
         report(scores, args.json)

@@ -5,16 +5,20 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from ..errors import XtraError
 from . import options
 
 
 def register(commands: Any) -> None:
     parser = options.new_command(
-        commands, "fit", "Fit the factors to unlabelled pictures; the backbone is frozen.", run
+        commands, "fit", "Fit factors to unlabelled pictures, or learn your own parts from a few labels.", run
     )
     parser.add_argument("folders", nargs="+", metavar="FOLDER")
     options.add_output(parser, "MODEL", "the fitted model")
     options.add_model(parser)
+    text = "learn these parts: COCO or LabelMe JSON, or a folder of those or of masks, for any few of the pictures"
+    parser.add_argument("--labels", type=Path, metavar="LABELS", help=text)
+    options.add_ignore_label(parser)
     parser.add_argument("--factors", type=options.positive, help="with the background (default: 8)")
     parser.add_argument("--size", type=options.positive, help="short side (default: 448)")
     parser.add_argument("--seed", type=int, help="default: 0")
@@ -25,16 +29,53 @@ def register(commands: Any) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the model in MODEL")
 
 
+def _teach(args: argparse.Namespace, settings: Any) -> tuple[Any, dict[str, Any]]:
+    from ..parts import FitSettings, fit_labels
+
+    unused = {key for key, value in dataclasses.asdict(FitSettings()).items() if getattr(settings, key) != value}
+    unused |= {name for name in ("factors", "cache") if getattr(args, name) is not None}
+    if unused := unused - {"size", "seed"}:
+        raise XtraError(f"{min(unused)} is for a fit without labels. With --labels, the labels give the parts.")
+    chosen = {"size": settings.size, "seed": settings.seed}
+    taught = fit_labels(
+        args.folders, args.labels, args.model, ignore_label=args.ignore_label, device=args.device, **chosen
+    )
+    lines = []
+    if scores := taught.left_out_iou:
+        rows = [*scores.items(), ("mean", sum(scores.values()) / len(scores))]
+        width = max(len(name) for name, _ in rows)
+        lines += [
+            "IoU on labelled pictures that were left out:",
+            *(f"  {name:<{width}}  {iou:.1f}" for name, iou in rows),
+        ]
+    if taught.label_next:
+        lines += ["Most worth labelling next:", *(f"  {path}" for path in taught.label_next)]
+    for line in lines:
+        print(line.encode(errors="backslashreplace").decode())
+    return taught.model, {"settings": chosen} | (
+        {"left_out_iou": {k: round(v, 1) for k, v in scores.items()}} if scores else {}
+    )
+
+
 def run(args: argparse.Namespace) -> None:
-    from .._files import check_destination
+    from .._files import locked
     from .._progress import say
     from ..configs import load_settings
-    from ..export.folder import MARKER, save_model
-    from ..parts.fitting import FitSettings, fit
+    from ..export.folder import check_model_folder, save_model
+    from ..parts import FitSettings, fit
 
     settings = load_settings(FitSettings, args.config, options.pick(args, "factors", "size", "seed", "max_pictures"))
-    check_destination(args.output, args.overwrite, MARKER)
-    model = fit(args.folders, args.model, settings, device=args.device, cache=args.cache)
-    provenance = {"made_by": "xtra fit", "backbone": args.model, "settings": dataclasses.asdict(settings)}
-    save_model(model, args.output, overwrite=args.overwrite, provenance=provenance)
+    if args.ignore_label is not None and args.labels is None:
+        raise XtraError("--ignore-label needs --labels.")
+    with locked(args.output):
+        check_model_folder(args.output, args.overwrite)
+        if args.cache and args.cache.resolve().is_relative_to(args.output.resolve()):
+            raise XtraError(f"The cache would lie in {args.output}, and be shared with the model. Put it elsewhere.")
+        if args.labels is None:
+            model = fit(args.folders, args.model, settings, device=args.device, cache=args.cache)
+            facts = {"settings": dataclasses.asdict(settings)}
+        else:
+            model, facts = _teach(args, settings)
+        provenance = {"made_by": "xtra fit" + " --labels" * bool(args.labels), "backbone": args.model, **facts}
+        save_model(model, args.output, overwrite=args.overwrite, provenance=provenance)
     say(f"Wrote {args.output}. Use it with --model {args.output}")

@@ -36,6 +36,11 @@ def add_model(parser: argparse.ArgumentParser, default: str | None = DEFAULT_MOD
     parser.add_argument("--model", default=default, metavar="NAME", help=text)
 
 
+def add_level(parser: argparse.ArgumentParser) -> None:
+    text = "the level of the hierarchy, by its number of factors: 32, 16 or 8 as shipped (default: the coarsest)"
+    parser.add_argument("--factors", type=positive, metavar="K", help=text)
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 

@@ -13,7 +13,7 @@ from .yaml_file import read_yaml, setting_name
 Settings = TypeVar("Settings", bound=Checked)
 FOLDER = Path(__file__).parent
 # Settings that are also arguments of the model's constructor.
-MODEL_ARG_OF = {"size": "img_size", "drop_path": "drop_path_rate"}
+MODEL_ARG_OF = {"size": "img_size", "drop_path": "drop_path_rate", "factors": "num_factors"}
 
 
 def config_path(name: str | Path) -> Path:

@@ -1,5 +1,6 @@
 """COCO-style JSON: finding a data set's files, and joining their records to the pictures."""
 
+import operator
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -11,6 +12,7 @@ from ..errors import XtraError
 from .coco_records import read_records
 from .coco_shapes import Record, fits, in_fractions, polygons_of, scale_to_pixels
 from .discovery import pictures_in, without_masks
+from .matching import PictureFinder
 from .orientation import drawn_upright, read_headers
 from .splits import TEST_NAMES, TRAIN_NAMES, split_words
 
@@ -27,7 +29,7 @@ class CocoFile(NamedTuple):
     categories: dict[int | str, str]
 
 
-def _looks_like_coco(path: Path) -> bool:
+def is_coco(path: Path) -> bool:
     try:
         return re.search(r'"(images|annotations)"\s*:\s*\[', read_text(path)) is not None
     except XtraError:
@@ -60,7 +62,7 @@ def find_coco_files(root: Path) -> dict[str, Path]:
     files += sorted(root.glob("annotations/*/*.json"))
     files = [path for path in files if not path.name.startswith(".")]
     instances = [path for path in files if path.name.startswith("instances")]
-    files = instances or [path for path in files if _looks_like_coco(path)]
+    files = instances or [path for path in files if is_coco(path)]
     by_split = defaultdict(list)
     for path in files:
         by_split[_split_of(path, root)].append(path)
@@ -99,6 +101,11 @@ class _Locator:
         return matches[0]
 
 
+def _first_name(record: Record) -> str | None:
+    extra = record.get("extra")
+    return extra.get("name") if isinstance(extra, dict) and isinstance(extra.get("name"), str) else None
+
+
 def _by_id(records: list[Record], field: str, kind: str, file: Path) -> dict[int | str, Record]:
     table: dict[int | str, Record] = {}
     for record in records:
@@ -115,7 +122,13 @@ def _with_sizes(images: list[CocoImage]) -> list[CocoImage]:
     stated = [(image.record["width"], image.record["height"]) for image in images]
     sizes = [size if all(size) else None for size in stated]
     sized = []
-    for image, header, size, upright in zip(images, headers, sizes, drawn_upright(paths, headers, sizes)):
+    # Our own files say that they are upright, which a square picture's size cannot show.
+    known = [
+        image.record.get("upright") is True and h is not None and h.size == s
+        for image, h, s in zip(images, headers, sizes)
+    ]
+    guessed = drawn_upright(paths, [None if sure else header for sure, header in zip(known, headers)], sizes)
+    for image, header, size, upright in zip(images, headers, sizes, map(operator.or_, known, guessed)):
         if size is None and header is None:
             raise XtraError(f"Cannot read {image.path}, and its record gives no width and height.")
         if size is None and header is not None:
@@ -148,17 +161,23 @@ def _check_shapes(images: list[CocoImage], file: Path) -> None:
         )
 
 
-def read_coco_file(root: Path, file: Path) -> CocoFile:
-    """A file's pictures, which lie below `root`, each once and with its checked annotations."""
+def read_coco_file(
+    root: Path, file: Path, finder: PictureFinder | None = None, annotated_only: bool = False
+) -> CocoFile:
+    """A file's pictures, each once and with its checked annotations. They lie below `root`, unless given a `finder`."""
     records = read_records(file)
     categories = {
         key: record["name"] for key, record in _by_id(records["categories"], "name", "category", file).items()
     }
     locate = _Locator(root, file)
     by_path: dict[Path, CocoImage] = {}
-    by_id = {}
+    by_id, annotated = {}, {annotation["image_id"] for annotation in records["annotations"]}
     for key, record in _by_id(records["images"], "file_name", "image", file).items():
-        path = locate(record)
+        if annotated_only and key not in annotated:
+            continue
+        # Roboflow renames the pictures, and keeps their first names under "extra".
+        names = [record["file_name"], *filter(None, [_first_name(record)])]
+        path = locate(record) if finder is None else finder(names, file)
         by_id[key] = by_path.setdefault(path, CocoImage(path, record, []))
     strays = []
     for annotation in records["annotations"]:

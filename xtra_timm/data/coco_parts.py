@@ -28,7 +28,7 @@ def _paint(image: CocoImage, labels: dict[int | str, int]) -> np.ndarray:
     return mask
 
 
-def _part_name(category: str, merge_sides: bool) -> str:
+def part_name(category: str, merge_sides: bool) -> str:
     if category.lower() in BACKGROUND_NAMES:
         return "background"
     if not merge_sides:
@@ -57,10 +57,19 @@ def read_part_polygons(
         merge_sides: Make one part of "left_door" and "right_door".
     """
     splits = {split: read_coco_file(root, file) for split, file in files.items()}
+    samples, names = polygons_as_masks(splits, files, ignore_label, merge_sides)
+    sources = [files["train"]] if "train" in files else []
+    return AnnotatedSet("COCO polygons", samples.get("train", []), samples["test"], names, train_annotations=sources)
+
+
+def polygons_as_masks(
+    splits: dict[str, CocoFile], files: dict[str, Path], ignore_label: int | None, merge_sides: bool
+) -> tuple[dict[str, list[Sample]], list[str]]:
+    """Each split's samples, and the parts' names."""
     ignored = {name for content in splits.values() for key, name in content.categories.items() if key == ignore_label}
     if len(ignored) > 1:
         raise XtraError(f"--ignore-label {ignore_label} is ambiguous: that id is {' and '.join(sorted(ignored))}.")
-    parts = {name: _part_name(name, merge_sides) for content in splits.values() for name in content.categories.values()}
+    parts = {name: part_name(name, merge_sides) for content in splits.values() for name in content.categories.values()}
     names = list(dict.fromkeys(["background", *parts.values()]))
     samples, used = {}, {}
     for split, content in splits.items():
@@ -75,5 +84,4 @@ def read_part_polygons(
         used[split] = {parts[name] for name in used_categories(content) - ignored}
     if "train" in used:
         warn_of_unseen(used["train"], used["test"])
-    sources = [files["train"]] if "train" in files else []
-    return AnnotatedSet("COCO polygons", samples.get("train", []), samples["test"], names, train_annotations=sources)
+    return samples, names

@@ -54,6 +54,8 @@ class _Image(BaseModel):
     file_name: str
     width: Side = None
     height: Side = None
+    extra: Any = None  # Roboflow's
+    upright: Any = None  # ours
 
 
 class _Category(BaseModel, coerce_numbers_to_str=True):
@@ -72,14 +74,18 @@ class _Annotation(BaseModel):
 KINDS: dict[str, type[BaseModel]] = {"images": _Image, "categories": _Category, "annotations": _Annotation}
 
 
-def read_records(file: Path) -> dict[str, list[Record]]:
-    """The "images", "categories" and "annotations" of a file, each record with all of the fields above."""
+def parse_json(file: Path) -> Any:
     try:
-        content = json.loads(file.read_bytes())
+        return json.loads(file.read_bytes())
     except OSError as error:
         raise XtraError(f"Cannot read {file}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
         raise XtraError(f"{file} is not valid JSON: {first_line(error)}.") from error
+
+
+def read_records(file: Path) -> dict[str, list[Record]]:
+    """The "images", "categories" and "annotations" of a file, each record with all of the fields above."""
+    content = parse_json(file)
     for key, kind in KINDS.items():
         records = content.get(key) if isinstance(content, dict) else None
         if not isinstance(records, list):

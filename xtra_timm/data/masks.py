@@ -1,5 +1,6 @@
 """Mask files: one label for each pixel."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -76,3 +77,39 @@ def looks_like_mask(path: Path, colours: bool) -> bool:
     same_as_neighbour = mask[:, 1:] == mask[:, :-1]
     is_flat = same_as_neighbour.sum() >= FLAT_SHARE * mask.size
     return bool(is_flat) and len(values_in(mask)) < 256
+
+
+def read_colours(path: Path) -> np.ndarray:
+    """A mask's colours `[H, W]` as 0xRRGGBB, through its palette if it has one. What is transparent is black."""
+    read_mask(path, colours=True)  # for its refusals
+    with path.open("rb") as file:
+        image = open_header(file)
+        image.load()
+        pixels = np.asarray(turn_upright(image.convert("RGBA"), orientation_of(image))).astype(np.int32)
+    return (pixels[..., :3] @ np.array([1 << 16, 1 << 8, 1], np.int32)) * (pixels[..., 3] > 0)
+
+
+def is_in_colour(path: Path) -> bool:
+    """Whether a mask is neither grey nor a palette picture."""
+    if read_mask(path, colours=True).max() < 256:  # grey, or nothing but blue
+        with path.open("rb") as file:
+            image = open_header(file)
+            return image.mode.startswith("RGB") and image.getchannel("R").tobytes() != image.getchannel("B").tobytes()
+    with path.open("rb") as file:
+        return open_header(file).mode.startswith("RGB")
+
+
+def palettes_differ(paths: Sequence[Path]) -> bool:
+    """Whether an index has different colours in two masks, as after a PNG optimiser. The colours then count."""
+    known: dict[int, tuple[int, ...]] = {}
+    for path in paths:
+        with path.open("rb") as file:
+            image = open_header(file)
+            if image.mode != "P":
+                continue
+            palette = image.getpalette() or []
+            for index in values_in(np.asarray(image)):
+                colour = tuple(palette[3 * index : 3 * index + 3])
+                if known.setdefault(index, colour) != colour:
+                    return True
+    return False

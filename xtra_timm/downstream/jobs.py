@@ -10,9 +10,10 @@ from pydantic import Field
 
 from .._progress import in_threads, warn
 from ..configs.checked import BatchSize, Count, CountOrZero, Positive, Share, Size, Whole, Width
-from ..data.annotated import warn_of_unseen
+from ..data.annotated import AnnotatedSet, warn_of_unseen
 from ..data.coco import count_box_only, find_coco_files, read_coco_file, used_categories
 from ..data.identity import identity_of
+from ..data.labels import NoLabels, labelled_set
 from ..data.layouts import read_dataset
 from ..data.pictures import load_picture
 from ..data.preprocess import check_square
@@ -32,6 +33,7 @@ class FinetuneSettings(VitSettings):
     channels: Annotated[Count, Field(le=4096)] = 256  # of the pyramid and the heads
     proposals: Width = 512  # regions sampled in each picture, for detection
     ignore_label: Whole | None = None  # for segmentation
+    labels: str | None = None  # for segmentation, if they are not in the data's folder
     size: Size = 512
     epochs: Count = 20
     batch_size: BatchSize = 8
@@ -53,12 +55,27 @@ def _backbone(settings: FinetuneSettings) -> Any:
     return vit
 
 
-def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
-    data = read_dataset(root, settings.ignore_label)
-    if not data.train or data.train[0].read_mask is None:
+def _masks(root: Path, settings: FinetuneSettings) -> AnnotatedSet:
+    """A data set's own splits; or else labels in any form that `xtra fit --labels` takes, split here."""
+    if settings.labels is not None:
+        return labelled_set(root, Path(settings.labels), settings.ignore_label)
+    has_splits = "train" in find_coco_files(root) or any(root.glob("annotations/*/")) or any(root.glob("ADEChallenge*"))
+    if not has_splits:
+        try:
+            return labelled_set(root, root, settings.ignore_label)
+        except NoLabels:
+            pass
+    data = read_dataset(root, settings.ignore_label) if has_splits else None
+    if data is None or not data.train or data.train[0].read_mask is None:
         raise XtraError(
-            f"Expected ADE20K's layout in {root}: images/ and annotations/, each with training/ and validation/."
+            f"Expected ADE20K's layout in {root}: images/ and annotations/, each with training/ and validation/. "
+            "For labels in another form, pass --labels."
         )
+    return data
+
+
+def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
+    data = _masks(root, settings)
     if settings.batch_size < 2 * ranks.world_size():
         raise XtraError("UPerNet's batch norm needs at least 2 pictures on each rank.")
     run.use_data(identity_of([*(sample.path for sample in data.train), *data.train_annotations], data.part_names))

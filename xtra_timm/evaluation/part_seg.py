@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .._progress import progress
 from ..data.annotated import AnnotatedSet, Sample
 from ..errors import XtraError
-from ..features.cache import cache_folder, patch_cache
+from ..features.cache import ContextCache, cache_folder
 from ..features.vectors import check_features
 from ..metrics.clustering import class_ious, contingency
 from ..models.device import resolve_device
@@ -41,13 +41,13 @@ def evaluate_part_seg(
     vit, has_factors = opened.as_vit(), opened.family is Family.XTRA
     check_features(features, has_factors)
     device = resolve_device(device)
-    patches = patch_cache(cache_folder(cache), vit.to(device).eval(), size)
+    cached = ContextCache(cache_folder(cache), vit.to(device).eval(), size)
 
     def describe(sample: Sample) -> Tensor:
-        grid = patches[sample.path]["patches"].to(vit.factor_token)
         if features == "backbone":
-            return grid.float()
-        maps = vit.maps_from_patches(grid[None])[0].permute(1, 2, 0) * vit.num_factors
+            return cached.patches[sample.path]["patches"].to(vit.factor_token).float()
+        (grid,), stream = cached.context(sample.path)
+        maps = vit.tree_from(grid[None], stream).maps[-1][0].permute(1, 2, 0) * vit.num_factors
         return (maps if features == "factors" else torch.cat([grid, maps], dim=2)).float()
 
     with torch.random.fork_rng(devices=[]):

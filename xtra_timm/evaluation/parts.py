@@ -1,7 +1,7 @@
 """Part discovery: hard labels against keypoints or masks, pooled over the whole set."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,18 @@ from sklearn.cluster import KMeans
 
 from .._progress import progress
 from ..data.annotated import AnnotatedSet, Sample, UprightSample
+from ..data.coco_parts import part_name
 from ..errors import XtraError
-from ..features.cache import FeatureCache, cache_folder, patch_cache
-from ..metrics.clustering import ari, contingency, match_parts, nmi
+from ..features.cache import ContextCache, FeatureCache, cache_folder
+from ..metrics.clustering import ari, class_ious, contingency, match_parts, nmi
 from ..metrics.landmarks import centroids, landmark_error
 from ..models.device import resolve_device
 from ..models.loading import Family, ModelSource, open_model
-from ..parts.predictor import labels_from_maps
+from ..parts.levels import Levels, level_of
 from ..parts.refine import enlarged_argmax
 
 CLUSTER_POINTS = 50_000
+MAX_CLUSTERS = 256
 Labeller = Callable[[Sample, UprightSample], np.ndarray]
 
 
@@ -43,7 +45,9 @@ def _cluster_labeller(cache: FeatureCache, samples: list[Sample], count: int, se
     return label
 
 
-def score_labels(data: AnnotatedSet, label: Labeller, count: int, background: bool = True) -> dict[str, Any]:
+def score_labels(
+    data: AnnotatedSet, label: Labeller, count: int, background: bool = True, *, names: Sequence[str] | None = None
+) -> dict[str, Any]:
     """Score any method's labels, x 100.
 
     Args:
@@ -51,6 +55,7 @@ def score_labels(data: AnnotatedSet, label: Labeller, count: int, background: bo
         label: Gives a picture's labels `[H, W]`, from 0 to `count - 1`.
         count: The number of labels.
         background: Whether label 0 is the background.
+        names: The labels' names. Where they are the data's own, each part is also scored against its namesake.
     """
     if data.test[0].keypoints is not None:
         return _score_keypoints(data, label, count, background)
@@ -64,8 +69,25 @@ def score_labels(data: AnnotatedSet, label: Labeller, count: int, background: bo
     scores |= {"foreground_nmi": 100 * nmi(table[1:]), "foreground_ari": 100 * ari(table[1:])}
     if background and table[0].any():
         scores["foreground_iou"] = float(100 * table[1:, 1:].sum() / (table.sum() - table[0, 0]))
-    matches = match_parts(table).items()
-    return scores | {"overlap": {data.part_names[part]: {"factor": k, "iou": 100 * iou} for part, (k, iou) in matches}}
+    scores["overlap"] = {
+        data.part_names[part]: {"factor": k, "iou": 100 * iou} | ({"name": names[k]} if names and k is not None else {})
+        for part, (k, iou) in match_parts(table).items()
+    }
+    return scores | (_score_by_name(table, data, names) if names else {})
+
+
+def _score_by_name(table: np.ndarray, data: AnnotatedSet, names: Sequence[str]) -> dict[str, Any]:
+    """IoU with the parts of the same name. Where the data merges left and right, so does this."""
+    places = {name: i for i, name in enumerate(data.part_names)}
+    found = [0] + [places.get(name, places.get(part_name(name, merge_sides=True))) for name in names[1:]]
+    if all(place is None for place in found[1:]):
+        return {}
+    confusion = np.zeros((len(table) + 1, len(table) + 1))  # the last column is for names that the data lacks
+    for column, place in enumerate(found):
+        confusion[:-1, -1 if place is None else place] += table[:, column]
+    ious = class_ious(confusion, [*data.part_names, ""], data.ignore_label)
+    ious.pop("", None)
+    return {"miou": float(np.mean(list(ious.values()))), "iou": ious}
 
 
 def _score_keypoints(data: AnnotatedSet, label: Labeller, count: int, background: bool) -> dict[str, Any]:
@@ -98,28 +120,34 @@ def evaluate_parts(
     size: int = 448,
     *,
     clusters: int | None = None,
+    factors: int | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
     cache: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Score the labels that `xtra parts` writes.
 
-    For a model without factors, or when `clusters` is given, score k-means on the patch tokens instead. It is fitted
-    on the training split, or on the only one.
+    `factors` chooses a level by its number of factors, by default the coarsest. For a model without factors, or when
+    `clusters` is given, score k-means on the patch tokens instead. It is fitted on the training split, or the only one.
     """
     if data.test[0].keypoints is None and data.test[0].read_mask is None:
         raise XtraError(f"Scoring parts needs keypoints or masks, and the {data.layout} layout has neither.")
     opened = open_model(model)
     vit, has_factors = opened.as_vit(), opened.family is Family.XTRA
-    features = patch_cache(cache_folder(cache), vit.to(resolve_device(device)).eval(), size)
+    features = ContextCache(cache_folder(cache), vit.to(resolve_device(device)).eval(), size)
     if clusters is not None or not has_factors:
+        if factors is not None:
+            raise XtraError("--factors chooses a level of a model's factors, and k-means has none. Use --clusters.")
         count = clusters or 8
-        labeller = _cluster_labeller(features, data.train or data.test, count, seed)
+        if count > MAX_CLUSTERS:
+            raise XtraError(f"{count} clusters are over the limit of {MAX_CLUSTERS}.")
+        labeller = _cluster_labeller(features.patches, data.train or data.test, count, seed)
         return {"method": "k-means", "factors": count} | score_labels(data, labeller, count, background=False)
+    level = level_of(vit, factors)
 
     def label(sample: Sample, loaded: UprightSample) -> np.ndarray:
-        return labels_from_maps(
-            vit.maps_from_patches(features[sample.path]["patches"][None].to(vit.factor_token))[0], loaded.picture
-        )
+        tree = vit.tree_from(*features.context(sample.path))
+        return Levels.of(tree, loaded.picture).labels(level, loaded.picture.size)
 
-    return {"method": "factors", "factors": vit.num_factors} | score_labels(data, label, vit.num_factors)
+    count = vit.level_sizes[level]
+    return {"method": "factors", "factors": count} | score_labels(data, label, count, names=vit.part_names)

@@ -17,16 +17,24 @@ class Profile(NamedTuple):
     run: Callable[[Any, Tensor], tuple[Tensor, list[Tensor]]]  # the features for the head, and the named outputs
     size: tuple[int, int]  # of an input that it takes
     size_step: tuple[int, int] | None  # any multiples of these are taken too
+    metadata: dict[str, Any]  # for the graph
 
 
 def _run_xtra(model: Any, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
-    features, out = model.forward_both(pixels)
-    return features, [out.cls, out.patches, out.factors, out.maps]
+    # The graph's sides are multiples of the patch. This reshape makes any other an error, and not a silent crop.
+    patch_h, patch_w = model.patch_embed.patch_size
+    cells = pixels.unflatten(3, (-1, patch_w)).unflatten(2, (-1, patch_h)).transpose(3, 4).contiguous()
+    features, out, tree = model.forward_all(cells.transpose(3, 4).flatten(4, 5).flatten(2, 3))
+    return features, [out.cls, out.patches, out.factors, out.maps, *tree.maps[:-1]]
 
 
 def _run_vct(model: Any, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
     concepts = model.encode(pixels)
     return concepts, [concepts, model.decode(concepts)]
+
+
+def _class_names(model: Any) -> dict[str, Any]:
+    return {"label_names": model.pretrained_cfg.get("label_names") if model.num_classes else None}
 
 
 def _xtra(model: Any) -> Profile:
@@ -36,10 +44,11 @@ def _xtra(model: Any) -> Profile:
         topic="part-discovery",
         summary=f"A vision transformer with {model.num_factors} factor tokens and {attention} attention",
         example='parts = xtra_timm.PartPredictor(model)("photo.jpg")',
-        output_names=["cls", "patches", "factors", "maps"],
+        output_names=["cls", "patches", "factors", "maps", *(f"maps_{count}" for count in model.level_sizes[:-1])],
         run=_run_xtra,
         size=(5 * patch_h, 7 * patch_w),
         size_step=(patch_h, patch_w),
+        metadata={"part_names": model.part_names, "part_values": model.part_values, **_class_names(model)},
     )
 
 
@@ -53,6 +62,7 @@ def _vct(model: Any) -> Profile:
         run=_run_vct,
         size=(height, width),
         size_step=None,
+        metadata=_class_names(model),
     )
 
 

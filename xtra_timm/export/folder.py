@@ -9,6 +9,7 @@ from typing import Any
 
 import timm.models
 from safetensors import SafetensorError
+from torch import nn
 
 from .._files import atomic_folder, check_destination, check_replaceable, locked
 from .._version import __version__
@@ -23,6 +24,7 @@ MARKER = "model.safetensors"
 CARD = "README.md"
 CONFIG = "config.json"
 ONNX_FILES = ("model.onnx", "model.onnx.data")
+CLASS_NAME_KEYS = ("label_names", "label_descriptions")
 FILES = (MARKER, CARD, *ONNX_FILES, CONFIG)
 
 
@@ -67,6 +69,19 @@ def _finish_config(folder: Path) -> None:
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
+def _check_head(model: Any) -> None:
+    """Record a linear head that was assigned by hand. A folder can rebuild no other kind."""
+    head = model.head
+    if type(head) is nn.Identity or (type(head) is nn.Linear and head.bias is not None):
+        model.num_classes = getattr(head, "out_features", 0)
+        if getattr(head, "in_features", model.num_features) == model.num_features:
+            return
+    raise XtraError(
+        f"A model folder holds only timm's own linear head, and this model's {type(head).__name__} is not that. "
+        "Use reset_classifier, or save the state_dict."
+    )
+
+
 def save_model(
     model: Any,
     folder: str | os.PathLike[str],
@@ -89,9 +104,13 @@ def save_model(
     folder, provenance = Path(folder), dict(provenance or {})
     profile = profile_of(model)
     model = copy.copy(model)
+    _check_head(model)
     # The tag named the weights that this model started from.
     model.pretrained_cfg = {key: value for key, value in model.pretrained_cfg.items() if key != "tag"}
+    if len(model.pretrained_cfg.get("label_names") or ()) != model.num_classes:  # they are another classifier's
+        model.pretrained_cfg = {key: value for key, value in model.pretrained_cfg.items() if key not in CLASS_NAME_KEYS}
     stamp = {"xtra_timm": {"format": FOLDER_FORMAT, "version": __version__, "provenance": provenance}}
+    stamp |= {key: model.pretrained_cfg.pop(key) for key in CLASS_NAME_KEYS if model.pretrained_cfg.get(key)}
     with locked(folder):
         check_model_folder(folder, overwrite, onnx)
         name = folder.resolve().name

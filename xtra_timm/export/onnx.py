@@ -1,6 +1,7 @@
 """ONNX graphs for any batch size. XTRA's takes any sides that are whole patches."""
 
 import copy
+import json
 import logging
 import warnings
 from pathlib import Path
@@ -49,4 +50,5 @@ def write_onnx(model: Any, profile: Profile, path: Path) -> None:
     finally:
         logger.setLevel(level)
     assert program is not None
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in profile.metadata.items() if value})
     program.save(path)

@@ -28,11 +28,12 @@ def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
     return Path(given or os.environ.get("XTRA_CACHE") or platformdirs.user_cache_dir("xtra-timm"))
 
 
-def cache_key(model: XtraVisionTransformer, preprocess: Preprocess, backbone_only: bool) -> str:
-    """With `backbone_only`, one-way models that differ only in their factors share a key."""
+def cache_key(model: XtraVisionTransformer, preprocess: Preprocess, backbone_only: bool, also: str = "") -> str:
+    """With `backbone_only`, one-way models share a key if they differ only in factor weights other than `also`."""
 
     def matters(name: str) -> bool:
-        return not name.startswith("head.") and not (backbone_only and not model.joint and is_factor_key(name))
+        skipped = backbone_only and not model.joint and is_factor_key(name) and name != also
+        return not name.startswith("head.") and not skipped
 
     digest = hashlib.sha256(f"{VERSION} {fingerprint(model, matters)} {preprocess}".encode()).hexdigest()
     return f"{preprocess.size}-{digest[:24]}"
@@ -78,6 +79,38 @@ def patch_cache(folder: Path, model: XtraVisionTransformer, size: int) -> Featur
         return {"patches": model.forward_patches(preprocess.whole(picture)[None].to(model.factor_token))[1][0].half()}
 
     return FeatureCache(folder, "patches", model, preprocess, compute)
+
+
+class ContextCache:
+    """What `forward_context` gives for whole pictures: the patches `[h, w, D]`, and the stream `[M, D]`.
+
+    The patches are kept apart, so that every one-way model on a backbone shares them.
+    """
+
+    def __init__(self, folder: Path, model: XtraVisionTransformer, size: int) -> None:
+        self.model, self.preprocess = model, Preprocess.for_model(model, size)
+        self.patches = patch_cache(folder, model, size)
+        self.streams = folder / f"streams-{cache_key(model, self.preprocess, backbone_only=True, also='factor_token')}"
+
+    def stream(self, picture: Path) -> Tensor:
+        """One pass of the model gives this and the patches, so ask for it first."""
+        patch_file = self.patches.file(picture)
+
+        def compute() -> Entry:
+            pixels = self.preprocess.whole(load_picture(picture))[None].to(self.model.factor_token)
+            patches, stream = self.model.forward_context(pixels)
+            read_or_compute(patch_file, lambda: {"patches": patches[0].half()})
+            return {"stream": stream[0].half()}
+
+        return read_or_compute(self.streams / patch_file.name, compute)["stream"]
+
+    def context(self, picture: Path) -> tuple[Tensor, Tensor]:
+        """The arguments of `tree_from`, for a batch of one. The stream is skipped where it cannot change the maps."""
+        model, like = self.model, self.model.factor_token
+        routed = model.hierarchical and len(model.mixing.prototypes) > 1
+        count = model.factor_schedule[0 if model.hierarchical else -1]
+        stream = self.stream(picture)[None].to(like) if routed else like.new_zeros(1, count, model.embed_dim)
+        return self.patches[picture]["patches"][None].to(like), stream
 
 
 def patch_tokens(

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from timm.layers import trunc_normal_
 from timm.models import register_notrace_function
 from torch import Tensor, nn
@@ -82,11 +83,20 @@ class AggregationBlock(nn.Module):
         nn.init.eye_(self.v.weight)
         nn.init.eye_(self.proj.weight)
 
-    def forward(self, x: Tensor) -> Aggregated:
-        """Merge the tokens `[B, M, D]`."""
+    def logits(self, x: Tensor) -> Tensor:
+        """How well each of the tokens `[B, M, D]` suits each group, `[B, G, M]`."""
         queries = self.q(self.norm_groups(self.groups)) * self.scale
-        logits = queries @ self.k(self.norm_tokens(x)).transpose(1, 2)
-        weights = assign(logits, self.tau, self.noisy and self.training, self.hard)
+        return queries @ self.k(self.norm_tokens(x)).transpose(1, 2)
+
+    def forward(self, x: Tensor, background: bool = False) -> Aggregated:
+        """Merge the tokens `[B, M, D]`. With `background`, the first token has the first group to itself."""
+        logits = self.logits(x)
+        if background:
+            rest = assign(logits[:, 1:, 1:], self.tau, self.noisy and self.training, self.hard)
+            first = F.pad(torch.ones_like(rest[:, :1, :1]), [0, rest.shape[2]])
+            weights = torch.cat([first, F.pad(rest, [1, 0])], dim=1)
+        else:
+            weights = assign(logits, self.tau, self.noisy and self.training, self.hard)
         # Most pictures leave a group empty. Adding an epsilon instead would give it a huge gradient.
         members = (weights @ x) / weights.sum(dim=2, keepdim=True).clamp(min=1.0)
         return Aggregated(self.groups + self.proj(self.v(members)), weights)

@@ -1,4 +1,4 @@
-"""The mixing head: from patch tokens to the weights w of Eq. 1, which are the part maps."""
+"""The head of models without specialists: from patch tokens alone to the weights w of Eq. 1, the part maps."""
 
 import math
 from typing import Any
@@ -18,6 +18,19 @@ def blur(planes: Tensor) -> Tensor:
     """A 3 x 3 binomial filter on `[B, C, h, w]`."""
     planes = F.pad(planes, [1, 1, 1, 1], mode="replicate")
     return F.avg_pool2d(F.avg_pool2d(planes, 2, stride=1), 2, stride=1)
+
+
+def smoothed(values: Tensor, unit: Tensor, sharpness: Tensor, rows: int, columns: int) -> Tensor:
+    """Planes `[B, C, h, w]` of the patches' values `[B, N, C]`, averaged over similar patches and over neighbours."""
+    return blur((affinity(unit, sharpness) @ values).transpose(1, 2).unflatten(2, (rows, columns)).float())
+
+
+def with_background(objectness: Tensor, part_logits: Tensor) -> Tensor:
+    """Maps `[B, K, ...]` from the logit `[B, 1, ...]` of the object, and those of its parts `[B, K - 1, ...]`."""
+    inside = F.logsigmoid(objectness) + part_logits.log_softmax(dim=1)
+    logits = torch.cat([F.logsigmoid(-objectness), inside], dim=1)
+    # Softening changes no label. Orthonormal factors cannot rebuild the patches from nearly one-hot weights.
+    return (0.4 * logits).softmax(dim=1)
 
 
 class MixingHead(nn.Module):
@@ -47,15 +60,11 @@ class MixingHead(nn.Module):
     def encode(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """Objectness `[B, 1, h, w]` and unit-length part codes `[B, C, h, w]` of the patches `[B, h, w, D]`."""
         unit = F.normalize(patches.flatten(1, 2), dim=2, eps=1e-6)
-        smooth = affinity(unit, self.log_sharpness.exp()) @ self.proj(unit)
-        planes = blur(smooth.transpose(1, 2).unflatten(2, (patches.shape[1], patches.shape[2])).float())
+        planes = smoothed(self.proj(unit), unit, self.log_sharpness.exp(), patches.shape[1], patches.shape[2])
         return planes[:, :1], F.normalize(planes[:, 1:], dim=1, eps=1e-6)
 
     def forward(self, patches: Tensor) -> Tensor:
         """Maps `[B, K, h, w]` that sum to 1 over K."""
         objectness, codes = self.encode(patches)
         cosines = F.conv2d(codes, F.normalize(self.prototypes.float(), dim=1)[:, :, None, None]).float()
-        inside = F.logsigmoid(10.0 * objectness) + (10.0 * cosines).log_softmax(dim=1)
-        logits = torch.cat([F.logsigmoid(-10.0 * objectness), inside], dim=1)
-        # Softening changes no label. Orthonormal factors cannot rebuild the patches from nearly one-hot weights.
-        return (0.4 * logits).softmax(dim=1).to(patches.dtype)
+        return with_background(10.0 * objectness, 10.0 * cosines).to(patches.dtype)

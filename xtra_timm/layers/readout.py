@@ -20,6 +20,13 @@ def orthonormalize(rows: Tensor, steps: int = 22) -> Tensor:
     return rows
 
 
+def presence(maps: Tensor) -> Tensor:
+    """How far each part is in the picture, `[B, K]`: 0 if it wins no patch, and 1 from a quarter of an equal share."""
+    count = maps.shape[1]
+    won = maps.argmax(dim=1, keepdim=True) == torch.arange(count, device=maps.device)[:, None, None]
+    return (4 * count * won.float().mean(dim=[2, 3])).clamp(max=1.0).to(maps.dtype)
+
+
 class FactorReadout(nn.Module):
     """A projection of the stream ("stream"), or that added to the patches pooled by the maps ("pooled").
 

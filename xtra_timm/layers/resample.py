@@ -24,10 +24,18 @@ def fit_to_patches(x: Tensor, in_chans: int, patch_h: int, patch_w: int, stretch
     return x
 
 
+@torch.jit.unused
+def _is_traced_at_own_size(table: Tensor, rows: int, grid: Tensor) -> bool:
+    """The ONNX exporter that traces has no antialiasing. As in timm, its graph then takes that one size."""
+    return torch.jit.is_tracing() and grid.shape[1] == rows and grid.shape[2] * rows == table.shape[1]
+
+
 @torch.fx.wrap
 @register_notrace_function
 def resample_positions(table: Tensor, rows: int, grid: Tensor, antialias: bool) -> Tensor:
     """Resample a position table `[1, rows * columns, D]` to the shape of `grid` `[B, h, w, D]`."""
+    if antialias and not torch.jit.is_scripting() and _is_traced_at_own_size(table, rows, grid):
+        return table.unflatten(1, (rows, -1))
     planes = table.unflatten(1, (rows, -1)).permute(0, 3, 1, 2).to(torch.promote_types(table.dtype, torch.float32))
     planes = F.interpolate(planes, size=[grid.shape[1], grid.shape[2]], mode="bicubic", antialias=antialias)
     return planes.permute(0, 2, 3, 1).to(table.dtype)

@@ -7,10 +7,12 @@ from typing import Any
 
 import timm
 import torch
-from timm.data import resolve_data_config
+from timm.data import create_dataset, resolve_data_config
+from timm.data.readers.class_map import load_class_map
 from timm.models import clean_state_dict
 
 from ..errors import XtraError, first_line
+from .heads import match_head
 from .pretrained import check_state
 from .recorded_args import model_args
 from .xtra_vit import XtraVisionTransformer
@@ -47,9 +49,24 @@ def describe_model(model: Any) -> dict[str, Any]:
 
 
 def rebuild_model(description: dict[str, Any], **args: Any) -> Any:
-    return timm.create_model(
-        description["architecture"], pretrained_cfg_overlay=description["data"], **description["args"] | args
-    )
+    stored = description["args"]
+    if description["architecture"].startswith("xtra_"):
+        stored = {"specialists": 0} | stored  # a run from before there were any
+    return timm.create_model(description["architecture"], pretrained_cfg_overlay=description["data"], **stored | args)
+
+
+def _class_names(flags: dict[str, Any]) -> list[str]:
+    """train.py stores no names, so they are read as it read them. Empty if its data is no longer there."""
+    if flags.get("class_map"):
+        listed = Path(flags["class_map"])
+        return list(load_class_map(str(listed))) if listed.suffix == ".txt" and listed.is_file() else []
+    root = flags.get("data_dir") or flags.get("data")
+    if not root or flags.get("dataset") or not Path(root).is_dir():
+        return []
+    try:
+        return list(create_dataset("", root, split=flags.get("train_split", "train")).reader.class_to_idx)
+    except RuntimeError:  # it holds no pictures now
+        return []
 
 
 def _rebuild_from_train_py(flags: argparse.Namespace, args: dict[str, Any]) -> Any:
@@ -65,6 +82,8 @@ def _rebuild_from_train_py(flags: argparse.Namespace, args: dict[str, Any]) -> A
     if isinstance(model, XtraVisionTransformer):
         model.set_input_size(img_size=data["input_size"][1:])
     model.pretrained_cfg.update(data)
+    if len(names := _class_names(given)) == model.num_classes > 0:
+        model.pretrained_cfg["label_names"] = names
     return model
 
 
@@ -82,6 +101,8 @@ def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str,
     if not pretrained:
         return model, {}
     state = clean_state_dict(checkpoint["state_dict_ema" if ema else "state_dict"])
+    if isinstance(model, XtraVisionTransformer):
+        match_head(model, state)
     check_state(state, model.state_dict(), str(path))
     if extra := model.load_state_dict(state, strict=False).unexpected_keys:
         raise XtraError(f"{path} is for another model: it has {extra[0]}.")
@@ -90,4 +111,6 @@ def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str,
     provenance["weights"] = f"{which} of {path.name}, after epoch {checkpoint.get('epoch', 0) + 1}"
     if ours and "teacher" in ours:
         provenance["teacher"] = ours["teacher"]
+    if ours and ours["job"] == "pretrain" and ours.get("init") not in ("scratch", "dinov2") and ours["model"]:
+        provenance["started_from"] = ours["model"]
     return model, provenance

@@ -8,6 +8,8 @@ from torch import nn
 
 from .xtra_vit import is_factor_key
 
+SETTINGS = ("num_heads", "hard", "tau", "eps", "pooled", "level", "merges")
+
 
 def backbone_state(model: nn.Module) -> dict[str, torch.Tensor]:
     """The tensors that make a ViT's features: neither the factors nor the classifier."""
@@ -20,10 +22,11 @@ def fingerprint(model: nn.Module, include: Callable[[str], bool] = lambda name: 
     digest = hashlib.blake2b(digest_size=16)
     for name, module in model.named_modules():
         if name and include(name + ".") and name != "aggregations":
-            settings = [getattr(module, key, None) for key in ("num_heads", "hard", "tau", "eps", "pooled")]
+            settings = [getattr(module, key, None) for key in SETTINGS]
             digest.update(f"{name} {type(module).__name__} {settings}".encode())
     stages = model.stage_blocks if include("aggregations.") else None
-    digest.update(f"{stages} {model.pos_embed_grid} {model.pos_embed_antialias}".encode())
+    names = (model.part_names, model.part_values) if include("naming.") else None
+    digest.update(f"{stages} {names} {model.pos_embed_grid} {model.pos_embed_antialias}".encode())
     for name, tensor in model.state_dict().items():
         if include(name):
             digest.update(f"{name} {tensor.shape} {tensor.dtype}".encode())

@@ -28,7 +28,7 @@ from .pretrained import check_state
 from .xtra_vit import XtraVisionTransformer
 
 DEFAULT_MODEL = "xtra_vit_base_patch16"
-FOLDER_FORMAT = 1
+FOLDER_FORMAT = 2
 CHECKPOINT_SUFFIXES = (".pth.tar", ".pth", ".pt")
 ModelSource = str | os.PathLike[str] | nn.Module
 
@@ -194,6 +194,14 @@ def _locate(source: str | os.PathLike[str]) -> tuple[str, str]:
         raise XtraError(f"Unknown model {text!r}: no such name, file or folder.{nearest(text, timm.list_models())}")
     is_hub_name = text.count("/") == 1 and not text.startswith(".") and not text.endswith("/")
     return "hf-hub" if text in dinov2.REVISIONS or (is_hub_name and not path.parent.exists()) else "local-dir", text
+
+
+def lasting_name(source: str) -> str:
+    """A name for the same model that holds from another working directory, and after a default tag has changed."""
+    scheme, place = _locate(source)
+    if scheme == "registry":
+        return f"{split_model_name_tag(place)[0]}.{timm.get_pretrained_cfg(place).tag}"
+    return f"{scheme}:{os.path.abspath(place) if scheme == 'local-dir' else place}"
 
 
 def open_model(source: ModelSource, *, pretrained: bool = True, ema: bool = False, **args: Any) -> Opened:

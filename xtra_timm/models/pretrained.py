@@ -12,7 +12,11 @@ from torch import Tensor
 from ..errors import XtraError
 from ..layers.resample import fold_resize
 from .dinov2 import is_dinov2, to_timm_keys
+from .heads import match_head
 from .xtra_vit import XtraVisionTransformer, is_factor_key
+
+DIAGONAL = ".diagonal"
+CLASSIFIER = ("head.", "attn_pool.", "fc_norm.")
 
 
 def weights_folder() -> Path:
@@ -24,22 +28,36 @@ def weights_folder() -> Path:
     raise XtraError(f"weights/manifest.json is missing from {package}. Reinstall xtra-timm.")
 
 
+def _manifest_entry(name: str) -> tuple[Path, dict[str, Any]] | None:
+    folder = weights_folder()
+    files = json.loads((folder / "manifest.json").read_bytes())["files"]
+    return next(((folder / filename, entry) for filename, entry in files.items() if name in entry["models"]), None)
+
+
+def shipped_specialists(name: str) -> int:
+    """How many specialists the weights of a tagged model name have."""
+    found = _manifest_entry(name)
+    return found[1].get("specialists", 0) if found else 0
+
+
 def shipped_file(name: str) -> Path:
     """The weight file of a tagged model name, checked against the manifest."""
-    folder = weights_folder()
-    files = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))["files"]
-    for filename, entry in files.items():
-        if name in entry["models"]:
-            path = folder / filename
-            content = path.read_bytes() if path.is_file() else b""
-            if hashlib.sha256(content).hexdigest() != entry["sha256"]:
-                raise XtraError(f"{path} is missing or damaged: it does not have its recorded hash. Reinstall it.")
-            return path
-    raise XtraError(f"No weights ship for {name}, so some of its tensors would stay random.")
+    if (found := _manifest_entry(name)) is None:
+        raise XtraError(f"No weights ship for {name}, so some of its tensors would stay random.")
+    path, entry = found
+    content = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(content).hexdigest() != entry["sha256"]:
+        raise XtraError(f"{path} is missing or damaged: it does not have its recorded hash. Reinstall it.")
+    return path
 
 
 def load_factor_file(name: str) -> dict[str, Tensor]:
-    return {key: value.float() for key, value in safetensors.torch.load(shipped_file(name).read_bytes()).items()}
+    """To keep the files small, a diagonal matrix is stored as its diagonal, under its key with ".diagonal" added."""
+    stored = safetensors.torch.load(shipped_file(name).read_bytes())
+    return {
+        key.removesuffix(DIAGONAL): value.float().diag() if key.endswith(DIAGONAL) else value.float()
+        for key, value in stored.items()
+    }
 
 
 def _some(keys: list[str]) -> str:
@@ -73,11 +91,15 @@ def checkpoint_filter_fn(state: Mapping[str, Tensor], model: XtraVisionTransform
         factors = load_factor_file(f"{cfg['architecture']}.{cfg.get('tag')}")
         state = to_timm_keys(state) | factors | {"joint_attention": factors["factor_token"].new_zeros(()).long()}
     state = adapt_patch_size(state, model)
-    expected = {key: value for key, value in model.state_dict().items() if not key.startswith("head.")}
+    match_head(model, state)
+    # A new classifier may come with a new pooling, whose layers then start untrained, as in timm.
+    new_classifier = model.num_classes != model.pretrained_cfg.get("num_classes")
+    untrained = CLASSIFIER if new_classifier else ("head.",)
+    expected = {key: value for key, value in model.state_dict().items() if not key.startswith(untrained)}
     kernel = "patch_embed.proj.weight"
     if kernel in state and state[kernel].shape[0] == model.embed_dim:
         expected[kernel] = state[kernel]  # timm adapts its channels afterwards
     check_state(state, expected, "The checkpoint")
-    if extra := [key for key in state if key not in expected and not key.startswith(("head.", "attn_pool."))]:
+    if extra := [key for key in state if key not in expected and not key.startswith(("attn_pool.", *untrained))]:
         raise XtraError(f"The checkpoint has {_some(extra)}, which this model lacks: it is for another model.")
     return state

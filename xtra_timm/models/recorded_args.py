@@ -26,3 +26,8 @@ def model_args(model: Any) -> dict[str, Any]:
 def record_input_size(model: Any, patch_size: tuple[int, int] | None) -> None:
     if _input is not None:
         _input.update_model_input_size(model, model.patch_embed.img_size, patch_size=patch_size)
+
+
+def record_args(model: Any, **args: Any) -> None:
+    if _input is not None:
+        _input.update_model_args(model, **args)

@@ -6,16 +6,17 @@ from itertools import pairwise
 from ..errors import XtraError
 
 MAX_STAGES = 3
+MAX_SPECIALISTS = 256
+STREAM_BLOCKS = 2  # that the tokens pass through under specialists; stored weights depend on it
 
 
 def resolve_schedule(
-    depth: int,
     num_factors: int | None,
     num_stages: int | None,
     factor_schedule: Sequence[int] | None,
     stage_blocks: Sequence[int] | None,
-) -> tuple[list[int], list[int]]:
-    """Token counts from first to last, and the number of blocks before each stage."""
+) -> list[int]:
+    """Token counts from first to last."""
     if factor_schedule is None:
         if num_stages is None:
             num_stages = 2 if stage_blocks is None else len(stage_blocks)
@@ -31,7 +32,25 @@ def resolve_schedule(
         )
     if num_factors not in (None, counts[-1]) or num_stages not in (None, stages):
         raise XtraError(f"factor_schedule={counts} contradicts num_factors={num_factors} or num_stages={num_stages}.")
-    blocks = [depth * (i + 1) // (stages + 1) for i in range(stages)] if stage_blocks is None else list(stage_blocks)
+    return counts
+
+
+def even_stages(depth: int, stages: int) -> list[int]:
+    return [depth * (i + 1) // (stages + 1) for i in range(stages)]
+
+
+def stream_plan(
+    depth: int, counts: Sequence[int], specialists: int, stage_blocks: Sequence[int] | None
+) -> tuple[int, list[int]]:
+    """The number of blocks before the factor tokens enter, and before each stage."""
+    stages = len(counts) - 1
+    if not 0 <= specialists <= MAX_SPECIALISTS:
+        raise XtraError(f"There are 0 to {MAX_SPECIALISTS} specialists; got {specialists}.")
+    if specialists:
+        if stage_blocks is not None:
+            raise XtraError("With specialists the stages follow the last block, so stage_blocks needs specialists=0.")
+        return max(0, depth - STREAM_BLOCKS), [depth] * stages
+    blocks = even_stages(depth, stages) if stage_blocks is None else list(stage_blocks)
     if len(blocks) != stages or any(a >= b for a, b in pairwise([0, *blocks, depth + 1])):
         raise XtraError(f"{stages} stages need as many rising stage_blocks from 1 to {depth}; got {blocks}.")
-    return counts, blocks
+    return 0, blocks

@@ -7,7 +7,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import build_model_with_cfg, generate_default_cfgs, register_model, resolve_pretrained_cfg
 
 from . import dinov2
-from .pretrained import checkpoint_filter_fn
+from .pretrained import checkpoint_filter_fn, shipped_specialists
 from .xtra_vit import XtraVisionTransformer
 
 SIZES = {
@@ -37,10 +37,12 @@ def model_cfg(backbone: str | None = None) -> dict[str, Any]:
 
 default_cfgs = generate_default_cfgs(
     {
-        "xtra_vit_small_patch16.dinov2_v1": model_cfg("facebook/dinov2-small"),
-        "xtra_vit_small_patch14.dinov2_v1": model_cfg("facebook/dinov2-small"),
-        "xtra_vit_base_patch16.dinov2_v1": model_cfg("facebook/dinov2-base"),
-        "xtra_vit_base_patch14.dinov2_v1": model_cfg("facebook/dinov2-base"),
+        **{
+            f"xtra_vit_{size}_patch{patch}.{tag}": model_cfg(f"facebook/dinov2-{size}")
+            for tag in ("dinov2_v2", "dinov2_v1")  # the first is the default
+            for size in ("small", "base")
+            for patch in (16, 14)
+        },
         "xtra_vit_tiny_patch16.untrained": model_cfg(),
         "xtra_vit_large_patch16.untrained": model_cfg(),
         "xtra_vit_custom.untrained": model_cfg(),
@@ -49,11 +51,20 @@ default_cfgs = generate_default_cfgs(
 )
 
 
+def _asks_for_one_level(args: dict[str, Any]) -> bool:
+    """Arguments that only dinov2_v1 has a use for."""
+    return args.get("specialists") == 0 or args.get("stage_blocks") is not None
+
+
 def create_xtra(variant: str, pretrained: bool, defaults: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     # The attention mode belongs to the name: `joint` in kwargs is a duplicate argument, and so a TypeError.
     args = defaults | kwargs
     out_indices = args.pop("out_indices", 3)
     cfg = resolve_pretrained_cfg(variant, args.get("pretrained_cfg"), args.get("pretrained_cfg_overlay"))
+    if cfg.tag == "dinov2_v2" and not args.get("pretrained_cfg") and _asks_for_one_level(args):
+        args["pretrained_cfg"] = "dinov2_v1"
+    elif specialists := shipped_specialists(f"{variant}.{cfg.tag}"):
+        args.setdefault("specialists", specialists)
     downloads = pretrained and cfg.hf_hub_id and not cfg.file
     with dinov2.download_errors_as_advice(cfg.hf_hub_id, args.get("cache_dir")) if downloads else nullcontext():
         return build_model_with_cfg(

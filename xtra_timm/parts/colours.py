@@ -1,6 +1,7 @@
 """One colour for each factor, as a palette and over the picture."""
 
 import colorsys
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -24,10 +25,32 @@ def _palette() -> np.ndarray:
 PALETTE = _palette()
 
 
-def label_image(labels: np.ndarray) -> Image.Image:
+def level_colours(count: int, parents: Sequence[Sequence[int]]) -> list[np.ndarray]:
+    """Each level's colours `[K, 3]`, finest first, under a last level of `count` parts.
+
+    A coarse part's descendants fan out from its colour, from dark to light and a little to either side in hue.
+    """
+    colours, roots = [PALETTE[np.arange(count) % len(PALETTE)]], np.arange(count)
+    order = np.zeros(count, np.intp)
+    for parent_of in map(np.asarray, reversed(parents)):
+        roots = roots[parent_of]
+        order = np.lexsort((np.arange(len(parent_of)), order[parent_of])).argsort()  # siblings stay side by side
+        level = colours[-1][roots].copy()
+        for root in range(1, count):
+            members = np.flatnonzero(roots == root)
+            hue, lightness, saturation = colorsys.rgb_to_hls(*colours[-1][root] / 255)
+            for member, rank in zip(members, order[members].argsort().argsort()):
+                place = 2 * rank / (len(members) - 1) - 1 if len(members) > 1 else 0
+                shade = colorsys.hls_to_rgb((hue + 0.045 * place) % 1, lightness + 0.22 * place, saturation)
+                level[member] = np.round(255 * np.clip(shade, 0, 1))
+        colours.insert(0, level)
+    return colours
+
+
+def label_image(labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
     """A palette picture whose values are the labels `[H, W]`."""
     image = Image.fromarray(labels.astype(np.uint8, copy=False))
-    image.putpalette(PALETTE.tobytes())
+    image.putpalette(np.concatenate([palette, PALETTE[len(palette) :]]).tobytes())
     return image
 
 
@@ -36,15 +59,16 @@ def shrunk_size(size: tuple[int, int], longest: int) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def overlay(picture: Source, labels: np.ndarray) -> Image.Image:
+def overlay(picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
     """A picture tinted by its labels, and shrunk to a long side of at most 1600 pixels.
 
     Args:
         picture: A path, or a PIL image that is already upright.
         labels: `[H, W]`, as `PartPredictor` gives them.
+        palette: The colour `[labels, 3]` of each label.
     """
     if not isinstance(picture, Image.Image):
         picture = load_picture(picture)
     size = shrunk_size(picture.size, MAX_OVERLAY_SIDE)
-    colours = label_image(labels).resize(size, Image.Resampling.NEAREST).convert("RGB")
+    colours = label_image(np.asarray(labels), palette).resize(size, Image.Resampling.NEAREST).convert("RGB")
     return Image.blend(picture.resize(size, Image.Resampling.BICUBIC).convert("RGB"), colours, 0.5)

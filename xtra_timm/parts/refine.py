@@ -1,9 +1,14 @@
 """From maps on the patch grid to labels in a picture's own pixels."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
+from ..data.preprocess import to_tensor
 from ..layers.mixing import blur
 
 CELLS_PER_PATCH = 4
@@ -38,16 +43,50 @@ def snap_to_edges(maps: Tensor, colours: Tensor) -> Tensor:
     return torch.cat([best * (-blur(margin[None])[0] / 4).exp(), scores[1:]])
 
 
-def enlarged_argmax(scores: Tensor, height: int, width: int) -> Tensor:
-    """The argmax `[height, width]` of bilinearly enlarged scores `[K, h, w]`, in strips so that memory stays small."""
+def enlarged_argmax(
+    scores: Tensor, height: int, width: int, parents: Tensor | None = None, above: Tensor | None = None
+) -> Tensor:
+    """The argmax `[height, width]` of bilinearly enlarged scores `[K, h, w]`, in strips so that memory stays small.
+
+    Given each row's `parents` `[K]` and the labels of the level `above`, a pixel takes only a child of its label.
+    """
     count, rows, _ = scores.shape
     position = ((torch.arange(height, device=scores.device) + 0.5) * (rows / height) - 0.5).clamp(0, rows - 1)
     labels = torch.empty(height, width, dtype=torch.uint8 if count <= 256 else torch.int32)
     step = max(1, _STRIP_VALUES // (count * width))
     for start in range(0, height, step):
         y = position[start : start + step]
-        above = y.long()
-        strip = torch.lerp(scores[:, above], scores[:, (above + 1).clamp(max=rows - 1)], (y - above)[:, None])
+        upper = y.long()
+        strip = torch.lerp(scores[:, upper], scores[:, (upper + 1).clamp(max=rows - 1)], (y - upper)[:, None])
         strip = strip[None].contiguous(memory_format=torch.channels_last)
-        labels[start : start + step] = F.interpolate(strip, (len(y), width), mode="bilinear")[0].max(dim=0).indices
+        strip = F.interpolate(strip, (len(y), width), mode="bilinear")[0].permute(1, 2, 0)
+        if parents is not None and above is not None:
+            strip.masked_fill_(above[start : start + step, :, None].to(parents) != parents, -torch.inf)
+        labels[start : start + step] = strip.max(dim=2).indices
     return labels
+
+
+def coarse_scores(maps: Tensor, picture: Image.Image) -> Tensor:
+    """The last level's maps `[K, h, w]`, on finer cells and with the object's outline on the picture's edges."""
+    cells = picture.resize((maps.shape[2] * CELLS_PER_PATCH, maps.shape[1] * CELLS_PER_PATCH), Image.Resampling.BOX)
+    return snap_to_edges(maps, to_tensor(cells).to(maps.device))
+
+
+def nested_labels(levels: Sequence[Tensor], parents: Sequence[Tensor], height: int, width: int) -> Tensor:
+    """The first level's labels `[height, width]`, such that merging them gives exactly the labels of the later levels.
+
+    Args:
+        levels: Scores `[K, h, w]`, finest first.
+        parents: For each level but the last, the part `[K]` of the next level that each of its parts belongs to.
+        height: In pixels.
+        width: In pixels.
+    """
+    labels = enlarged_argmax(levels[-1], height, width)
+    for scores, parent_of in zip(levels[-2::-1], parents[::-1]):
+        labels = enlarged_argmax(scores, height, width, parent_of, labels)
+    return labels
+
+
+def labels_from_maps(maps: Tensor, picture: Image.Image) -> np.ndarray:
+    """Hard labels `[H, W]` for a picture, from its maps `[K, h, w]`."""
+    return enlarged_argmax(coarse_scores(maps, picture), picture.height, picture.width).numpy()

@@ -17,7 +17,8 @@ from ..data.pictures import load_picture
 from ..data.preprocess import Preprocess, check_square
 from ..data.training_sets import Unlabelled, identity_of_set, unlabelled_dataset
 from ..errors import XtraError
-from ..models.checkpoints import describe_model
+from ..models.checkpoints import describe_model, read_checkpoint
+from ..models.heads import match_head
 from . import ranks
 from .loop import Trainer, VitSettings, make_loader
 from .run import Run
@@ -64,6 +65,8 @@ def _pretrain(data: str, run: Run, settings: PretrainSettings, device: str | Non
         loader = make_loader(dataset, settings, collate_views)
         torch.manual_seed(settings.seed)
         vit = build_student(settings, init).to(rank_device)
+        if run.resuming:  # the run may have begun when its model's name stood for another head
+            match_head(vit, read_checkpoint(run.last)["state_dict"])
         preprocess = Preprocess.for_model(vit, settings.size)
         check_square(settings.size, preprocess.patch)
         views = TwoViews.dino(settings.size, preprocess.normalize, settings.color_jitter)

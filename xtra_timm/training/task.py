@@ -101,6 +101,9 @@ class XtraTask(ModuleTask):
                     parameter.requires_grad_(False)
         if settings.train_maps is False:
             vit.mixing.requires_grad_(False)
+            if vit.hierarchical:  # there these make the maps too
+                vit.factor_token.requires_grad_(False)
+                vit.aggregations.requires_grad_(False)
         self.teacher = None if teacher is None else teacher.to(first)
         self.average = copy.deepcopy(self.trainable_module).requires_grad_(False) if teacher is None else None
 

@@ -1,6 +1,6 @@
 """Learning which patches belong to the object, from the habit of photographers to centre it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -34,28 +34,61 @@ def _centre_priors(rows: int, columns: int) -> Tensor:
     return torch.stack([-torch.maximum(y[:, None], x[None]), inner], dim=2).flatten(0, 1)
 
 
-def fit_foreground(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]) -> None:
-    """Set the head's sharpness and objectness.
+def above_average(scores: Tensor) -> Tensor:
+    """The object is what scores well above its picture's mean."""
+    return 3 * _standardize(scores) - 0.6
 
-    A ridge regression on all pictures' patches learns a centre prior, and then its own predictions, each time averaged
-    over similar patches and made nearly binary. What the pictures share survives; each one's accidents do not.
-    """
+
+def above_gap(scores: Tensor) -> Tensor:
+    """The object is the higher of its picture's two clusters of scores, whatever its size."""
+    threshold = scores.mean()
+    for _ in range(5):
+        high = scores > threshold
+        if high.all() or not high.any():
+            break
+        threshold = (scores[high].mean() + scores[~high].mean()) / 2
+    return 3 * (scores - threshold) / (scores.std(correction=0) + 1e-6) - 0.15
+
+
+def above_zero(scores: Tensor) -> Tensor:
+    """The object is what the probe says that it is, though that be the whole picture."""
+    return 5 * scores + 0.3
+
+
+def fit_sharpness(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]) -> None:
     sample = (grid.flatten(0, 1) for grid in unit_grids(cache, paths[:64], head, "Similarity"))
     deviation = torch.stack([(unit @ unit.T).std(correction=0) for unit in sample]).mean()
     head.log_sharpness.copy_((SPREAD / deviation.clamp(min=1e-3)).log())
-    dim = head.proj.in_features + 1
-    covariance = RIDGE * len(paths) * torch.eye(dim, device=deviation.device)
-    probe = None
-    for number in range(ROUNDS + 1):
+
+
+def fit_foreground(
+    head: MixingHead,
+    cache: FeatureCache,
+    paths: Sequence[Path],
+    probe: Tensor | None = None,
+    rule: Callable[[Tensor], Tensor] = above_average,
+) -> Tensor:
+    """Set the head's objectness, and return it as a probe `[D + 1]`.
+
+    A ridge regression on all pictures' patches learns a centre prior, unless given a `probe` to start from. It then
+    learns its own predictions, each time averaged over similar patches and made nearly binary by the `rule`. What the
+    pictures share survives; each one's accidents do not.
+    """
+    dim, rounds = head.proj.in_features + 1, ROUNDS + (probe is None)
+    covariance = RIDGE * len(paths) * torch.eye(dim, device=head.prototypes.device)
+    for number in range(rounds):
         moment = covariance.new_zeros(dim)
-        for grid in unit_grids(cache, paths, head, f"Object, round {number + 1} of {ROUNDS + 1}"):
+        for grid in unit_grids(cache, paths, head, f"Object, round {number + 1} of {rounds}"):
             unit = grid.flatten(0, 1)
             similar, inputs = affinity(unit, head.log_sharpness.exp()), F.pad(unit, (0, 1), value=1.0)
+            if number == 0:
+                covariance.addmm_(inputs.T, inputs, alpha=1 / len(inputs))
             if probe is None:
-                covariance += inputs.T @ inputs / len(inputs)
                 target = _standardize(similar @ (similar @ _centre_priors(*grid.shape[:2]).to(unit))).mean(dim=1)
             else:
-                target = torch.tanh(3 * _standardize(similar @ (similar @ (inputs @ probe))) - 0.6)
+                target = torch.tanh(rule(similar @ (similar @ (inputs @ probe.to(inputs)))))
             moment += inputs.T @ target / len(inputs)
         probe = torch.linalg.solve(covariance, moment)
-        head.proj.weight[0], head.proj.bias[0] = probe[:-1], probe[-1]
+    assert probe is not None
+    head.proj.weight[0], head.proj.bias[0] = probe[:-1], probe[-1]
+    return probe

@@ -17,9 +17,8 @@ from torch import Tensor
 from ..._progress import progress
 from ...errors import XtraError
 from ...features.cache import FeatureCache
-from ...layers.mixing import MixingHead
+from ...layers.mixing import MixingHead, smoothed
 from .foreground import unit_grids
-from .settings import FitSettings
 from .views import sample_at
 
 BETWEEN_OBJECTS = 0.2  # the weights of the unwanted variances, that between views being 1
@@ -31,7 +30,7 @@ CLUSTER_POINTS = 40_000
 CLUSTER_STARTS = 24
 
 
-class _Moments:
+class Moments:
     """A running mean and covariance of weighted rows."""
 
     def __init__(self, like: Tensor) -> None:
@@ -54,10 +53,10 @@ def _place_indices(rows: int, columns: int) -> Tensor:
     return (y[:, None] * PLACES + x[None]).flatten()
 
 
-def _object_moments(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]) -> tuple[_Moments, _Moments, Tensor]:
+def object_moments(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]) -> tuple[Moments, Moments, Tensor]:
     """Moments within objects and between objects, and the covariance between places in the frame."""
     like = head.proj.weight[0]
-    within, between = _Moments(like), _Moments(like)
+    within, between = Moments(like), Moments(like)
     place_sums, place_counts = like.new_zeros(PLACES**2, len(like)), like.new_zeros(PLACES**2, 1)
     for grid in unit_grids(cache, paths, head, "Variances"):
         unit, places = grid.flatten(0, 1), _place_indices(*grid.shape[:2]).to(grid.device)
@@ -77,9 +76,9 @@ def _object_moments(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]
     return within, between, torch.cov((place_sums / place_counts.clamp(min=1)).T)
 
 
-def _view_covariance(head: MixingHead, cache: FeatureCache, views: FeatureCache, paths: Sequence[Path]) -> Tensor:
+def view_covariance(head: MixingHead, cache: FeatureCache, views: FeatureCache, paths: Sequence[Path]) -> Tensor:
     """Of one spot of an object, seen in two views."""
-    differences = _Moments(head.proj.weight[0])
+    differences = Moments(head.proj.weight[0])
     for path in progress(paths, "Second views"):
         grid, view = F.normalize(cache[path]["patches"].to(head.prototypes), dim=2), views[path]
         first = F.normalize(sample_at(grid.permute(2, 0, 1), view["places"]), dim=1)
@@ -99,28 +98,33 @@ def best_directions(wanted: Tensor, unwanted: Tensor, count: int) -> Tensor:
     return F.pad(directions / directions[0].norm(), (0, 0, 0, count - len(directions))).float()
 
 
-def fit_parts(
-    head: MixingHead, cache: FeatureCache, views: FeatureCache, paths: Sequence[Path], settings: FitSettings
-) -> None:
-    """Set the head's part codes and prototypes. Parts are numbered from the top of the picture down."""
-    within, between, places = _object_moments(head, cache, paths)
-    unwanted = _view_covariance(head, cache, views, paths[: settings.view_pictures])
-    unwanted += BETWEEN_OBJECTS * between.covariance() + BETWEEN_PLACES * places
+def set_codes(head: MixingHead, within: Moments, between: Moments, views: Tensor, places: Tensor) -> None:
+    unwanted = views + BETWEEN_OBJECTS * between.covariance() + BETWEEN_PLACES * places
     head.proj.weight[1:] = best_directions(within.covariance(), unwanted, head.code_dim)
     head.proj.bias[1:] = -head.proj.weight[1:] @ between.mean()
 
+
+def sample_codes(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]) -> tuple[Tensor, Tensor]:
+    """The codes `[n, C]` of some of the objects' patches, not yet of unit length, and their heights from 0 to 1."""
     # Filled in place: small tensors that outlive each picture's large ones would fragment the heap.
     quota = max(1, min(FULL_OBJECT, CLUSTER_POINTS // len(paths)))
-    points, heights, count = torch.empty(quota * len(paths), head.code_dim), torch.empty(quota * len(paths)), 0
+    codes, heights, count = torch.empty(quota * len(paths), head.code_dim), torch.empty(quota * len(paths)), 0
     for grid in unit_grids(cache, paths, head, "Part codes"):
-        objectness, codes = (planes[0].cpu() for planes in head.encode(grid[None]))
-        spots = (objectness[0] > 0).nonzero()
-        y, x = spots[torch.randperm(len(spots))[:quota]].T
-        points[count : count + len(y)], heights[count : count + len(y)] = codes[:, y, x].T, y / len(grid)
+        unit, (rows, columns, _) = grid.flatten(0, 1)[None], grid.shape
+        planes = smoothed(head.proj(unit), unit, head.log_sharpness.exp(), rows, columns)[0].cpu()
+        inside = (planes[0] > 0).nonzero()
+        y, x = inside[torch.randperm(len(inside))[:quota]].T
+        codes[count : count + len(y)], heights[count : count + len(y)] = planes[1:, y, x].T, y / rows
         count += len(y)
-    clusters = KMeans(len(head.prototypes), n_init=CLUSTER_STARTS, random_state=settings.seed).fit(
-        points[:count].numpy()
-    )
+    return codes[:count], heights[:count]
+
+
+def find_prototypes(codes: Tensor, heights: Tensor, count: int, seed: int, starts: int = CLUSTER_STARTS) -> Tensor:
+    """The unit-length centres `[count, C]` of the codes' clusters, from the top of the picture down."""
+    points = F.normalize(codes, dim=1, eps=1e-6)
+    if len(points) < count:
+        raise XtraError(f"The objects have only {len(points)} patches for {count} parts. Raise the size.")
+    clusters = KMeans(count, n_init=starts, random_state=seed).fit(points.numpy())
     centres = F.normalize(torch.from_numpy(clusters.cluster_centers_), dim=1)
-    members = F.one_hot((points[:count] @ centres.T).argmax(dim=1), len(centres)).float()
-    head.prototypes.copy_(centres[(heights[:count] @ members / members.sum(dim=0).clamp(min=1)).argsort()])
+    members = F.one_hot((points @ centres.T).argmax(dim=1), count).float()
+    return centres[(heights @ members / members.sum(dim=0).clamp(min=1)).argsort()]

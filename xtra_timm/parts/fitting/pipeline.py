@@ -2,55 +2,53 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import timm
 import torch
 
 from ..._progress import progress, say
 from ...data.discovery import find_pictures
+from ...data.pictures import load_picture
 from ...errors import UnreadablePicture, XtraError
-from ...features.cache import FeatureCache, patch_cache
+from ...features.cache import ContextCache, FeatureCache
 from ...models.device import resolve_device
 from ...models.loading import DEFAULT_MODEL, ModelSource, open_model
-from ...models.recorded_args import model_args
-from ...models.xtra_vit import XtraVisionTransformer, is_factor_key
-from .foreground import fit_foreground
-from .parts import fit_parts
+from ...models.xtra_vit import XtraVisionTransformer
+from .foreground import fit_foreground, fit_sharpness
+from .hierarchy import fit_hierarchy
+from .parts import find_prototypes, object_moments, sample_codes, set_codes, view_covariance
 from .settings import MIN_PICTURES, FitSettings
+from .start import first_tokens, frame_filling_probe, with_new_factors
 from .tokens import fit_tokens
 from .views import view_cache
 
-FACTOR_ARGS = ("num_factors", "num_stages", "factor_schedule", "stage_blocks")
 SECOND_SIZE = 224  # second views and the factor stream gain little from more pixels
 
 
-def _with_new_factors(source: XtraVisionTransformer, settings: FitSettings) -> XtraVisionTransformer:
-    if source.joint:
-        raise XtraError("A _joint model's features depend on its factors, so it cannot be fitted. Use `xtra pretrain`.")
-    args = {key: value for key, value in model_args(source).items() if key not in FACTOR_ARGS}
-    if source.global_pool == "factor":  # that classifier read the old factors
-        args |= {"global_pool": "token" if source.has_class_token else "avg", "num_classes": 0}
-    args |= {"num_factors": settings.factors} | settings.model_args
-    try:
-        model = timm.create_model(source.pretrained_cfg["architecture"], **args)
-    except TypeError as error:
-        raise XtraError(f"Bad model_args: {error}.") from error
-    kept = {k: v for k, v in source.state_dict().items() if not is_factor_key(k) and k in model.state_dict()}
-    model.load_state_dict(kept, strict=False)
-    model.pretrained_cfg = model.default_cfg = source.pretrained_cfg | {"num_classes": model.num_classes}
-    return model.eval().requires_grad_(False)
+def _shuffled(paths: list[Path], seed: int) -> list[Path]:
+    return [paths[i] for i in np.random.RandomState(seed).permutation(len(paths))]
 
 
-def _readable(paths: list[Path], cache: FeatureCache, limit: int) -> list[Path]:
-    """Compute the features of up to `limit` pictures, passing over those that cannot be read."""
+def _some_readable(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        with suppress(UnreadablePicture):
+            load_picture(path)
+            yield path
+
+
+def _readable(paths: list[Path], cache: ContextCache) -> list[Path]:
+    """Compute the pictures' features, passing over those that cannot be read."""
     good, skipped = [], 0
-    for path in progress(paths[:limit], "Features"):
+    for path in progress(paths, "Features"):
         try:
-            cache[path]
+            if cache.model.hierarchical and not cache.patches.file(path).exists():
+                cache.stream(path)  # it comes with the patches, and a folder of several kinds will need it
+            cache.patches[path]
             good.append(path)
         except UnreadablePicture as error:
             say(f"Skipped: {error}")
@@ -66,6 +64,18 @@ def _readable(paths: list[Path], cache: FeatureCache, limit: int) -> list[Path]:
 def _check_count(count: int) -> None:
     if count < MIN_PICTURES:
         raise XtraError(f"Too few pictures to fit: {count}. It takes at least {MIN_PICTURES}; 100 or more is better.")
+
+
+def _fit_one_level(
+    model: XtraVisionTransformer, cache: FeatureCache, views: FeatureCache, paths: list[Path], settings: FitSettings
+) -> None:
+    """The head of a model without specialists."""
+    head = model.mixing
+    fit_sharpness(head, cache, paths)
+    fit_foreground(head, cache, paths)
+    within, between, places = object_moments(head, cache, paths)
+    set_codes(head, within, between, view_covariance(head, cache, views, paths[: settings.view_pictures]), places)
+    head.prototypes.copy_(find_prototypes(*sample_codes(head, cache, paths), len(head.prototypes), settings.seed))
 
 
 def fit(
@@ -86,22 +96,34 @@ def fit(
         cache: A folder that keeps the features for later fits. By default a temporary one.
     """
     settings = settings or FitSettings()
-    paths = [found.path for found in find_pictures([pictures] if isinstance(pictures, str | os.PathLike) else pictures)]
+    inputs = [pictures] if isinstance(pictures, str | os.PathLike) else list(pictures)
+    if missing := [name for name in inputs if not os.path.lexists(name)]:
+        raise XtraError(f"No such file or folder: {missing[0]}.")
+    paths = [found.path for found in find_pictures(inputs)]
     _check_count(len(paths))
-    paths = [paths[i] for i in np.random.RandomState(settings.seed).permutation(len(paths))]
     device = resolve_device(device)
     with ExitStack() as stack:
         folder = Path(cache or stack.enter_context(tempfile.TemporaryDirectory(prefix="xtra-fit-")))
         stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.no_grad())
         source = open_model(model).as_vit()
-        torch.manual_seed(settings.seed)
-        fitted = _with_new_factors(source, settings).to(device)
-        del source
-        features = patch_cache(folder, fitted, settings.size)
-        paths = _readable(paths, features, settings.max_pictures)
+        torch.default_generator.manual_seed(settings.seed)  # torch.manual_seed would also reset the caller's GPUs
+        fitted = with_new_factors(source, settings).to(device)
         second_size = min(settings.size, SECOND_SIZE)
-        with torch.no_grad():
-            fit_foreground(fitted.mixing, features, paths)
-            fit_parts(fitted.mixing, features, view_cache(folder, fitted, second_size), paths, settings)
+        if fitted.hierarchical and source.hierarchical:
+            rows = torch.arange(fitted.factor_schedule[0]) % source.factor_schedule[0]
+            fitted.factor_token.copy_(source.factor_token[:, rows])
+        elif fitted.hierarchical:
+            # Not by the seed, so that another seed finds these tokens' readings in the cache.
+            glance = list(islice(_some_readable(_shuffled(paths, 0)), MIN_PICTURES))
+            _check_count(len(glance))
+            fitted.factor_token.copy_(first_tokens(fitted, glance, second_size))
+        features, views = ContextCache(folder, fitted, settings.size), view_cache(folder, fitted, second_size)
+        paths = _readable(_shuffled(paths, settings.seed)[: settings.max_pictures], features)
+        if fitted.hierarchical:
+            filling = partial(frame_filling_probe, source, size=second_size)
+            fit_hierarchy(fitted, features, views, paths, settings, filling)
+        else:
+            _fit_one_level(fitted, features.patches, views, paths, settings)
         fit_tokens(fitted, paths[: settings.token_pictures], second_size, settings)
     return fitted.requires_grad_(True)

@@ -1,0 +1,83 @@
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from helpers import figure, write_pictures
+from PIL import Image
+
+from xtra_timm import PartPredictor, XtraError
+from xtra_timm.parts import Parts, overlay
+
+
+@pytest.fixture(scope="module")
+def predict(lively_name):
+    return PartPredictor(lively_name, 48)
+
+
+def test_a_picture_in_any_form_gives_the_same_parts(predict, tmp_path):
+    paths = write_pictures(tmp_path, 2)
+    pixels, expected = np.array(Image.open(paths[0])), predict(paths[0])
+    tensor = torch.from_numpy(pixels).permute(2, 0, 1)
+    forms = [paths[0].read_bytes(), pixels, pixels / 255, pixels.astype(float), pixels.astype(np.uint16) * 257]
+    forms += [tensor, tensor / 255, tensor.numpy(), np.dstack([pixels, np.full_like(pixels[..., 0], 255)])]
+    for parts in [*map(predict, forms), predict(tmp_path)[0], predict(torch.stack([tensor, tensor]))[1]]:
+        assert np.array_equal(parts.maps, expected.maps) and np.array_equal(parts.labels, expected.labels)
+    assert len(predict(tmp_path)) == 2 and len(predict([tmp_path, pixels])) == 3
+    assert overlay(paths[0], expected.labels).tobytes() == expected.overlay().tobytes()
+
+
+@pytest.mark.parametrize(
+    ("picture", "words"),
+    [(torch.randn(3, 20, 20), "not normalised"), (np.zeros((9, 9, 9)), "Expected a picture"), (b"text", "Cannot read")],
+)
+def test_bad_pictures(predict, picture, words):
+    with pytest.raises(XtraError, match=words):
+        predict(picture)
+
+
+def test_a_box_or_a_mask_restricts_it_to_one_object(predict):
+    picture, mask, _ = figure(0, (96, 64))
+    boxed = predict(picture, box=torch.tensor([20.0, 10, 60, 50]))
+    assert boxed.labels.shape == (64, 96) and boxed.window == (16, 6, 64, 54)
+    alone = predict(picture.crop(boxed.window)).labels[4:-4, 4:-4]
+    assert np.array_equal(boxed.labels[10:50, 20:60], alone) and boxed.labels.sum() == alone.sum() > 0
+    assert all(0 < region.confidence <= 1 for region in boxed.regions())
+    assert np.array_equal(predict(picture, mask=mask).labels > 0, np.array(mask) > 0)
+    for bad, words in (
+        ({"box": (5, 5, 5, 9)}, "empty"),
+        ({"box": (0.1, 0.1, 0.8, 0.9)}, "fractions"),
+        ({"box": (200, 0, 300, 9)}, "no pixel"),
+        ({"mask": np.ones((4, 4))}, "shape"),
+    ):
+        with pytest.raises(XtraError, match=words):
+            predict(picture, **bad)
+    with pytest.raises(XtraError, match="one picture"):
+        predict([picture], box=(0, 0, 9, 9))
+
+
+def test_regions_worked_out_by_hand():
+    labels = np.array([[2, 0, 0, 2], [0, 2, 0, 0]], np.uint8)
+    parts = Parts(labels, np.array([[[0.1, 0.3]], [[0.0, 0.1]], [[0.9, 0.6]]]), None)
+    assert parts.present == ["factor 2"] and parts.mask(2).sum() == parts.mask("factor 2").sum() == 3
+    assert [region[:6] for region in parts.regions()] == [
+        ("factor 2", 2, 2, (0, 0, 2, 2), (1.0, 1.0), 0.9),
+        ("factor 2", 2, 1, (3, 0, 4, 1), (3.5, 0.5), 0.6),
+    ]
+    assert parts.regions(1) == []
+    with pytest.raises(XtraError, match="no part 'wing'"):
+        parts.mask("wing")
+
+
+def test_a_result_saves_pickles_and_shows_itself(predict, tmp_path):
+    parts = pickle.loads(pickle.dumps(predict(figure(0)[0])))
+    labels, maps, _ = parts
+    for name in ("a.png", "a.jpg", "a.npz"):
+        parts.save(tmp_path / name)
+    assert np.array_equal(Image.open(tmp_path / "a.png"), labels) and np.array_equal(
+        np.load(tmp_path / "a.npz")["maps"], maps
+    )
+    assert Image.open(io.BytesIO(parts._repr_png_())).tobytes() == parts.overlay().tobytes()
+    with pytest.raises(XtraError, match="Cannot tell"):
+        parts.save(tmp_path / "a.txt")

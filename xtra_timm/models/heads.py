@@ -1,0 +1,60 @@
+"""Giving a model the head, and the final norm, that a checkpoint was saved with.
+
+A bare name such as `xtra_vit_base_patch16` stands for the newest tag, whose head need not be the one that a stored
+`state_dict` has. The two heads name their parameters alike, so the checkpoint's shapes decide.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..layers.mixing import MixingHead
+from ..layers.specialists import SpecialistHead
+from .recorded_args import record_args
+from .schedule import stream_plan
+
+
+def _specialists(prototypes: Tensor) -> int:
+    return len(prototypes) if prototypes.dim() == 3 else 0
+
+
+def _match_norm(model: Any, state: Mapping[str, Any], prefix: str) -> None:
+    """timm's `fc_norm` takes the place of the final norm, but maps that were fitted after that norm need it."""
+    moved = isinstance(model.norm, nn.Identity) and not isinstance(model.fc_norm, nn.Identity)
+    if moved and prefix + "norm.weight" in state:
+        model.norm = copy.deepcopy(model.fc_norm)
+        record_args(model, both_norms=True)
+
+
+def match_head(model: Any, state: Mapping[str, Any], prefix: str = "") -> None:
+    """Change the model in place, if its head is not the checkpoint's. The new head's values are still to be loaded."""
+    _match_norm(model, state, prefix)
+    stored = state.get(prefix + "mixing.prototypes")
+    if stored is None or model.mixing is None or _specialists(stored) == _specialists(model.mixing.prototypes):
+        return
+    fitting_rows = model.factor_schedule[0] if _specialists(stored) else model.factor_schedule[-1] - 1
+    if stored.dim() >= 2 and stored.shape[-2] == fitting_rows:  # otherwise it is for another model, as loading will say
+        set_head(model, _specialists(stored))
+
+
+def set_head(model: Any, specialists: int) -> None:
+    """Give the model an untrained head with so many specialists."""
+    old = model.mixing
+    plan = stream_plan(len(model.blocks), model.factor_schedule, specialists, None)
+    like = {"device": old.prototypes.device, "dtype": old.prototypes.dtype}
+    head = (
+        SpecialistHead(model.embed_dim, model.factor_schedule[0], specialists, **like)
+        if specialists
+        else MixingHead(model.embed_dim, model.factor_schedule[-1], **like)
+    )
+    # The parameters stay the same objects, because an optimiser may already hold them.
+    for name, parameter in old.named_parameters():
+        owner, _, leaf = name.rpartition(".")
+        parameter.data, parameter.grad = head.get_parameter(name).data, None
+        setattr(head.get_submodule(owner), leaf, parameter)
+    model.mixing = head.train(old.training)
+    model.hierarchical = specialists > 0
+    model.stream_start, model.stage_blocks = plan
+    record_args(model, specialists=specialists, stage_blocks=None)

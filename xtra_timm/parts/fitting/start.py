@@ -1,0 +1,76 @@
+"""What a fit takes from the model that it starts from: the backbone, first factor tokens, and a view on the object."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import timm
+import torch
+from sklearn.cluster import KMeans
+from torch import Tensor
+
+from ...data.pictures import load_picture
+from ...data.preprocess import Preprocess
+from ...errors import XtraError
+from ...models.named import NAMING_ARGS
+from ...models.recorded_args import model_args
+from ...models.xtra_vit import XtraVisionTransformer, is_factor_key
+from .hierarchy import OBJECT_GAIN
+from .settings import FitSettings
+
+SHAPE_ARGS = ("num_factors", "num_stages", "factor_schedule", "stage_blocks", "specialists", *NAMING_ARGS)
+GLANCE = 12  # pictures
+FULL_FRAME = 0.6  # of a typical picture
+
+
+def with_new_factors(source: XtraVisionTransformer, settings: FitSettings) -> XtraVisionTransformer:
+    if source.joint:
+        raise XtraError("A _joint model's features depend on its factors, so it cannot be fitted. Use `xtra pretrain`.")
+    args = {key: value for key, value in model_args(source).items() if key not in SHAPE_ARGS}
+    if source.pools_factors:  # that classifier read the old factors
+        args |= {"global_pool": "token" if source.has_class_token else "avg", "num_classes": 0}
+    args |= {"num_factors": settings.factors, "specialists": int("stage_blocks" not in settings.model_args)}
+    try:
+        model = timm.create_model(source.pretrained_cfg["architecture"], **args | settings.model_args)
+    except TypeError as error:
+        raise XtraError(f"Bad model_args: {error}.") from error
+    theirs, ours = ({k: v for k, v in m.state_dict().items() if not is_factor_key(k)} for m in (source, model))
+    for key in sorted(theirs.keys() | ours.keys()):
+        same = key in ours and key in theirs and ours[key].shape == theirs[key].shape
+        if not same and (key in ours or not key.startswith("head.")):
+            raise XtraError(f"model_args may set the factors, but these would change the model's {key}.")
+    model.load_state_dict(theirs, strict=False)
+    model.pretrained_cfg = model.default_cfg = source.pretrained_cfg | {"num_classes": model.num_classes}
+    return model.eval().requires_grad_(False)
+
+
+def _pixels(model: XtraVisionTransformer, paths: Sequence[Path], size: int) -> list[Tensor]:
+    preprocess = Preprocess.for_model(model, size)
+    return [preprocess.whole(load_picture(path))[None].to(model.factor_token) for path in paths[:GLANCE]]
+
+
+def first_tokens(model: XtraVisionTransformer, paths: Sequence[Path], size: int) -> Tensor:
+    """Factor tokens `[M, D]` that look like typical patches where they enter, and so read the patches like them."""
+    tap, states = max(model.stream_start - 1, 0), []
+    for pixels in _pixels(model, paths, size):
+        (planes,) = model.forward_intermediates(pixels, [tap], stop_early=True, intermediates_only=True)
+        rows, columns = planes.shape[2] // 4, planes.shape[3] // 4
+        states.append(planes[0, :, rows : planes.shape[2] - rows, columns : planes.shape[3] - columns].flatten(1).T)
+    points, count = torch.cat(states).float().cpu(), model.factor_schedule[0]
+    distinct = len(points.unique(dim=0))
+    centres = KMeans(min(count, distinct), n_init=1, random_state=0).fit(points.numpy()).cluster_centers_
+    return torch.from_numpy(centres)[torch.arange(count) % len(centres)]
+
+
+def frame_filling_probe(source: XtraVisionTransformer, paths: Sequence[Path], size: int) -> Tensor | None:
+    """The source's probe `[D + 1]` for the object, if it is sure that the object fills most of these pictures.
+
+    Learning from where objects lie would then take a part of the object for the background.
+    """
+    if not source.hierarchical or source.naming is not None:
+        return None
+    shares, probes = [], []
+    for pixels in _pixels(source, paths, size):
+        patches, stream = source.forward_context(pixels)
+        shares.append((source.tree_from(patches, stream).maps[-1][:, 0] < 0.1).float().mean())
+        probes.append(source.mixing.specialise(source.norm(stream))[0, 0].float() / OBJECT_GAIN)
+    return torch.stack(probes).mean(dim=0) if torch.stack(shares).median() > FULL_FRAME else None

@@ -1,0 +1,67 @@
+"""Naming and merging a model's factors, without labels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import timm
+
+from ...errors import XtraError
+from ...models.named import NAMING_ARGS
+from ...models.recorded_args import model_args
+from ...models.xtra_vit import XtraVisionTransformer
+from ..levels import level_of
+
+BACKGROUND = "background"
+
+
+def with_naming(source: XtraVisionTransformer, **naming: Any) -> XtraVisionTransformer:
+    """A copy of the model with other naming arguments. The naming layer's own weights are left to the caller."""
+    args = {key: value for key, value in model_args(source).items() if key not in NAMING_ARGS}
+    args["specialists"] = len(source.mixing.prototypes) if source.hierarchical else 0
+    if source.pools_factors:  # that classifier read the old factors
+        args |= {"global_pool": "token" if source.has_class_token else "avg", "num_classes": 0}
+    model = timm.create_model(source.pretrained_cfg["architecture"], **args | naming)
+    wanted = model.state_dict().keys()
+    kept = {key: value for key, value in source.state_dict().items() if key in wanted and not key.startswith("naming.")}
+    model.load_state_dict(kept, strict=False)
+    model.pretrained_cfg = model.default_cfg = source.pretrained_cfg | {"num_classes": model.num_classes}
+    return model.eval()
+
+
+def parse_names(words: Sequence[str]) -> dict[str, list[int]]:
+    """From words such as "body=2,6". The last "=" divides, so a name may hold one."""
+    parts: dict[str, list[int]] = {}
+    for word in words:
+        name, _, listed = word.rpartition("=")
+        numbers = listed.replace(",", " ").split()
+        if not name.strip() or not numbers or not all(number.isdecimal() and len(number) < 9 for number in numbers):
+            raise XtraError(f"Expected a name and its factors, such as head=1 or body=2,6; got {word!r}.")
+        parts.setdefault(name.strip(), []).extend(map(int, numbers))
+    return parts
+
+
+def name_factors(
+    source: XtraVisionTransformer, parts: Mapping[str, Sequence[int]], factors: int | None = None
+) -> XtraVisionTransformer:
+    """A model whose maps are the named parts. Factors that get no name join the background.
+
+    Args:
+        source: It is left as it is.
+        parts: Each name's factors. A name that takes factor 0 names the background.
+        factors: The level that the numbers refer to, by its number of factors. By default the coarsest.
+    """
+    if source.part_names is not None:
+        raise XtraError("This model's parts already have names. Name the model that it was made from.")
+    count, owners = source.level_sizes[level_of(source, factors)], dict[int, str]()
+    for name, numbers in parts.items():
+        for number in numbers:
+            if not 0 <= number < count:
+                finer = " Choose a finer level with --factors." if count < source.level_sizes[0] else ""
+                raise XtraError(f"{name} has factor {number}, but this level's run from 0 to {count - 1}.{finer}")
+            if owners.setdefault(number, name) != name:
+                raise XtraError(f"Factor {number} is given to both {owners[number]} and {name}.")
+    names = list(dict.fromkeys([owners.get(0, BACKGROUND), *parts]))
+    if len(names) < 2:
+        raise XtraError("Name at least one part beside the background, which has factor 0.")
+    merges = [names.index(owners.get(number, names[0])) for number in range(count)]
+    return with_naming(source, part_names=names, merge_factors=merges)

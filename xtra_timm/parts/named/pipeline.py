@@ -1,0 +1,108 @@
+"""`xtra fit --labels`: from a few labelled pictures to a model of those parts."""
+
+import os
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from ..._progress import progress, say, warn
+from ...data.discovery import Found, find_pictures
+from ...data.labels import Labels, read_labels
+from ...errors import XtraError, some
+from ...metrics.clustering import class_ious
+from ...models.device import resolve_device
+from ...models.loading import DEFAULT_MODEL, Family, ModelSource, open_model
+from ...models.named import check_names
+from ...models.xtra_vit import XtraVisionTransformer
+from .advice import worth_labelling
+from .examples import VIEWS, Example, examples_of, has_unnamed_sides, mirror_parts
+from .merging import with_naming
+from .solving import left_out_confusion, solve
+
+MAX_LABELLED = 300
+MAX_EXAMPLES = 40  # more views of each picture are taken while they fit in this, or in two for each
+MIN_TO_SCORE = 5
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+class Taught(NamedTuple):
+    model: XtraVisionTransformer
+    left_out_iou: dict[str, float] | None  # x 100 for each part; None with fewer than five labelled pictures
+    label_next: list[Path]
+
+
+def _examples(model: XtraVisionTransformer, labels: Labels, size: int) -> list[list[Example]]:
+    samples = labels.samples
+    if len(samples) > MAX_LABELLED:
+        say(f"Using {MAX_LABELLED} of the {len(samples)} labelled pictures. `xtra finetune segment` can use all.")
+        samples = [samples[i] for i in torch.randperm(len(samples))[:MAX_LABELLED].tolist()]
+    for sample in samples:
+        sample.load()  # so that a bad one is refused before the long work
+    mirrors, count, pictures = mirror_parts(labels.names), max(2, MAX_EXAMPLES // len(samples)), []
+    for sample in progress(samples, "Labelled pictures"):
+        picture, mask, _, _ = sample.load()
+        assert mask is not None
+        pictures.append(list(islice(examples_of(model, size, picture, mask, mirrors), count)))
+    if 4 * sum(has_unnamed_sides(views[0], views[1], mirrors) for views in pictures) >= len(pictures):
+        pictures = [[view for view, (_, mirrored) in zip(views, VIEWS) if not mirrored] for views in pictures]
+    return pictures
+
+
+def _unlabelled(pictures: Iterable[Found], labels: Labels) -> list[Path]:
+    known = {sample.path.resolve() for sample in labels.samples}
+    return [found.path for found in pictures if found.path.resolve() not in known]
+
+
+def fit_labels(
+    pictures: Paths,
+    labels: str | os.PathLike[str],
+    model: ModelSource = DEFAULT_MODEL,
+    *,
+    size: int = 448,
+    seed: int = 0,
+    ignore_label: int | None = None,
+    device: str | torch.device | None = None,
+    advise: bool = True,
+) -> Taught:
+    """A new model whose maps are the labelled parts, with its scores and the pictures most worth labelling next.
+
+    Args:
+        pictures: A folder, or several files and folders. Only the labelled ones and a small sample are read.
+        labels: COCO JSON, LabelMe's JSON, or a folder of those or of masks, for any few of the pictures.
+        model: An XTRA model or a plain timm ViT, or the name of one. It is left as it is.
+        size: The short side at which pictures are read. Use the model at the same.
+        seed: For the choice of exemplars and of the sample.
+        ignore_label: A mask value, or a COCO category's id, to leave out.
+        device: By default a GPU if there is one.
+        advise: Whether to spend time on the scores and on choosing pictures.
+    """
+    inputs = [pictures] if isinstance(pictures, str | os.PathLike) else list(pictures)
+    if missing := [name for name in inputs if not os.path.lexists(name)]:
+        raise XtraError(f"No such file or folder: {missing[0]}.")
+    found = find_pictures(inputs)
+    known = read_labels(labels, found, ignore_label)
+    check_names(known.names, known.values)
+    opened, count = open_model(model), len(known.names)
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(seed)
+        plain = with_naming(opened.as_vit()).to(resolve_device(device))
+        examples = _examples(plain, known, size)
+        shown = {int(part) for views in examples for part in views[0].cells.unique()}
+        if max(shown) < 1:
+            raise XtraError(f"No part in {labels} is large enough to be seen at size {size}.")
+        layer = solve(examples, count)
+        if unseen := [name for name, weight in zip(known.names[1:], layer.balance[1:]) if not weight]:
+            warn(f"No labelled picture shows {some(unseen)}, so the model will not find it.")
+        if opened.family is not Family.XTRA:  # its factors are untrained
+            layer.background_weight.zero_()
+        values = None if known.values == list(range(count)) else known.values
+        named = with_naming(plain, part_names=known.names, part_values=values, exemplars=len(layer.exemplars))
+        named.naming.load_state_dict(layer.state_dict())
+        named.to(plain.factor_token.device)
+        if not advise:
+            return Taught(named, None, [])
+        scores = class_ious(left_out_confusion(examples, count), known.names) if len(examples) >= MIN_TO_SCORE else None
+        return Taught(named, scores, list(worth_labelling(named, _unlabelled(found, known), size)))
