@@ -6,7 +6,7 @@ The rows use the paper's read-out, in which the tokens come from the stream alon
 import dataclasses
 
 import timm
-from common import SMALL, Results, arguments, paths, test_only
+from common import SMALL_V1, Results, arguments, paths, test_only
 
 from xtra_timm.evaluation import evaluate_factors, evaluate_knn, read_dataset
 from xtra_timm.parts import FitSettings, fit
@@ -33,13 +33,13 @@ CHANGES: dict[str, dict] = {
 
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
-    results, start = Results("ablations", args.fresh), timm.create_model(SMALL, pretrained=True)
+    results, start = Results("ablations", args.fresh), timm.create_model(SMALL_V1, pretrained=True)
     photos = sorted((args.data / "photos").iterdir())[::8][:256]
     dogs, birds = read_dataset(args.data / "imagewoof"), paths(test_only(args.data / "cub").test)[::6]
     for seed in range(3):
         for name, change in CHANGES.items():
             if results.lacks(key := f"{name}, seed {seed}"):
-                model_args = {"readout": "stream"} | change.get("model_args", {})
+                model_args = {"readout": "stream", "specialists": 0} | change.get("model_args", {})
                 settings = dataclasses.replace(DEFAULT, **change | {"seed": seed, "model_args": model_args})
                 model = fit(photos, start, settings, cache=args.cache)
                 knn = evaluate_knn(model, dogs, SIZE, features="factors", cache=args.cache)["top1"]

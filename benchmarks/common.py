@@ -17,6 +17,8 @@ from xtra_timm.evaluation import read_dataset
 
 RESULTS = Path(__file__).parent / "results"
 BASE, SMALL = "xtra_vit_base_patch16", "xtra_vit_small_patch16"
+BASE_V1, SMALL_V1 = f"{BASE}.dinov2_v1", f"{SMALL}.dinov2_v1"
+KINDS = ("cub", "people", "cars", "quadrupeds", "faces")
 
 
 def arguments(doc: str | None, data: bool = True) -> argparse.ArgumentParser:
@@ -31,6 +33,11 @@ def arguments(doc: str | None, data: bool = True) -> argparse.ArgumentParser:
 
 def test_only(root: Path) -> Any:
     return dataclasses.replace(read_dataset(root), train=[])
+
+
+def headline(scores: dict[str, Any]) -> float:
+    """NMI on the keypoints, or on the pixels that are annotated as parts."""
+    return scores.get("foreground_nmi", scores["nmi"])
 
 
 def paths(samples: list[Any]) -> list[Path]:

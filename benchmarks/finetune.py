@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from common import SMALL, Results, arguments, test_only, xtra
+from common import SMALL_V1, Results, arguments, test_only, xtra
 
 from xtra_timm.evaluation import evaluate_parts
 
@@ -21,7 +21,7 @@ if __name__ == "__main__":
     for name in filter(results.lacks, args.runs):
         run, data = args.cache / "finetune" / name, args.data / "imagewoof"
         where = ["--data-dir", data, "--output", run.parent, "--experiment", name]
-        xtra("timm", args.timm / "train.py", "--model", SMALL, *where, *RECIPE.split(), *RUNS[name].split())
+        xtra("timm", args.timm / "train.py", "--model", SMALL_V1, *where, *RECIPE.split(), *RUNS[name].split())
         xtra("export", run / "last.pth.tar", "-o", run / "model", "--overwrite")
         with (run / "summary.csv").open() as file:
             top1 = float(list(csv.DictReader(file))[-1]["eval_top1"])

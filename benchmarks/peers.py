@@ -36,7 +36,7 @@ def ncut(tokens, train, test, count: int) -> dict:
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--sets", nargs="+", choices=FACTORS, default=list(FACTORS))
+    parser.add_argument("--sets", nargs="+", choices=FACTORS, default=["cars", "cub", "people"])
     args = parser.parse_args()
     results, tokens = Results("peers", args.fresh), patch_tokens(BASE, cache=args.cache)
     for folder in args.sets:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import timm
 import torch
-from common import SMALL, Results, arguments, paths
+from common import SMALL_V1, Results, arguments, paths
 from PIL import Image
 
 from xtra_timm import evaluation
@@ -14,16 +14,16 @@ from xtra_timm import evaluation
 MODELS = {
     "DINOv2": ("facebook/dinov2-small", 196, "backbone"),
     "DINOv2 with registers": ("facebook/dinov2-with-registers-small", 196, "backbone"),
-    "ours, backbone": (SMALL, 224, "backbone"),
-    "ours, factors": (SMALL, 224, "factors"),
-    "ours, both": (SMALL, 224, "both"),
+    "ours, backbone": (SMALL_V1, 224, "backbone"),
+    "ours, factors": (SMALL_V1, 224, "factors"),
+    "ours, both": (SMALL_V1, 224, "both"),
 }
 
 
 @torch.no_grad()
 def sepin_by_stage(pictures: list[Path]) -> dict:
     """Of CLS, and of the mean factor token, after each aggregation stage and at the output."""
-    model = timm.create_model(SMALL, pretrained=True).eval()
+    model = timm.create_model(SMALL_V1, pretrained=True).eval()
     seen: dict[str, list[torch.Tensor]] = {}
 
     def keep(name: str, value: torch.Tensor) -> None:

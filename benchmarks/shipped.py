@@ -1,4 +1,6 @@
-"""The shipped weights at size 224: agreement with DINOv2, part discovery, and the factor tokens."""
+"""The shipped weights at size 224: agreement with DINOv2, and on every sixth test bird the parts and the factors."""
+
+import dataclasses
 
 import timm
 import torch
@@ -30,11 +32,9 @@ if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
     results, cub = Results("shipped", args.fresh), test_only(args.data / "cub")
     for name in (f"xtra_vit_{size}_patch{patch}" for patch in (16, 14) for size in ("base", "small")):
-        # Patch 14 shares patch 16's file; every sixth picture shows whether its tokens hold too.
         if results.lacks(key := f"{name} factors cub"):
-            results[key] = evaluate_factors(name, paths(cub.test)[:: 1 if name.endswith("16") else 6], 224)
+            results[key] = evaluate_factors(name, paths(cub.test)[::6], 224)
         if results.lacks(key := f"{name} cls cosine"):
             results[key] = agreement(name, sorted((args.data / "photos").iterdir())[::134])
-        for folder in ("cub", "people"):
-            if results.lacks(key := f"{name} parts {folder}"):
-                results[key] = evaluate_parts(name, test_only(args.data / folder), 224, cache=args.cache)
+        if results.lacks(key := f"{name} parts cub"):
+            results[key] = evaluate_parts(name, dataclasses.replace(cub, test=cub.test[::6]), 224, cache=args.cache)

@@ -76,6 +76,7 @@ if __name__ == "__main__":
     parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "float16"))
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=12, help="of training steps; inference takes twice as many")
+    parser.add_argument("--no-training", action="store_true", help="measure inference alone")
     parser.add_argument("--memory-of", choices=STEPS, help="print one step's peak memory, and stop")
     args = parser.parse_args()
     dtype = getattr(torch, args.dtype)
@@ -84,7 +85,8 @@ if __name__ == "__main__":
         print(peak_memory(args.memory_of, x))
         sys.exit()
     results, setting = Results("speed", args.fresh), f"{args.device} {args.dtype} batch {args.batch_size}"
-    if results.lacks(key := f"{setting}: training memory"):  # first, as a child's peak starts from its parent's
+    # First, as a child's peak starts from its parent's.
+    if not args.no_training and results.lacks(key := f"{setting}: training memory"):
         peaks = [float(subprocess.check_output([sys.executable, *sys.argv, "--memory-of", kind])) for kind in STEPS]
         results[key] = {kind: peak / peaks[0] for kind, peak in zip(STEPS[1:], peaks[1:])} | {"timm_gb": peaks[0] / 1e9}
     theirs, ours = (build(flag, args.device, dtype).eval() for flag in (False, True))
@@ -99,5 +101,5 @@ if __name__ == "__main__":
             kernels = {e.key: e.count for e in trace.key_averages() if "_scaled_dot_product" in e.key}
             torch.compile(ours.forward_factors, fullgraph=True, backend="eager")(x)  # raises at a graph break
             results[key] = kernels | {"compiles_with_fullgraph": True}
-    if results.lacks(key := f"{setting}: training time"):
+    if not args.no_training and results.lacks(key := f"{setting}: training time"):
         results[key] = ratios({kind: training_step(kind, x) for kind in STEPS}, args.rounds, args.device)

@@ -16,7 +16,7 @@ from .agreement import agree, coded
 from .choices import fit_router, fit_stages
 from .foreground import above_gap, above_zero, fit_foreground, fit_sharpness, unit_grids
 from .kinds import Kinds, find_kinds
-from .parts import find_prototypes, object_moments, sample_codes, set_codes, view_covariance
+from .parts import between_weight, find_prototypes, object_moments, sample_codes, set_codes, view_covariance
 from .settings import FitSettings
 from .tree import PartTree, best_order, grow_tree, numbered_like
 
@@ -102,7 +102,7 @@ def fit_specialists(
 
     within, between, places = object_moments(head, cache, some)
     view_changes = view_covariance(head, cache, views, paths[: settings.view_pictures])
-    set_codes(head, within, between, view_changes, places)
+    set_codes(head, within, between, view_changes, places, between_weight(len(some), model.num_factors))
     codes, heights = sample_codes(head, cache, some)
     coarse, *finer = (count - 1 for count in reversed(model.factor_schedule))
     tree = grow_tree(codes, find_prototypes(codes, heights, coarse, settings.seed), finer)

@@ -8,6 +8,7 @@ best ratio of the one variance to the others solve a generalised eigenproblem.
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import scipy.linalg
 import torch
 import torch.nn.functional as F
@@ -22,6 +23,7 @@ from .foreground import unit_grids
 from .views import sample_at
 
 BETWEEN_OBJECTS = 0.2  # the weights of the unwanted variances, that between views being 1
+BETWEEN_FEW_OBJECTS = 1.0
 BETWEEN_PLACES = 0.6
 SHRINKAGE = 1.0
 PLACES = 6  # a side of the grid of places
@@ -98,8 +100,15 @@ def best_directions(wanted: Tensor, unwanted: Tensor, count: int) -> Tensor:
     return F.pad(directions / directions[0].norm(), (0, 0, 0, count - len(directions))).float()
 
 
-def set_codes(head: MixingHead, within: Moments, between: Moments, views: Tensor, places: Tensor) -> None:
-    unwanted = views + BETWEEN_OBJECTS * between.covariance() + BETWEEN_PLACES * places
+def between_weight(pictures: int, factors: int) -> float:
+    """With few pictures for each factor, a cluster is soon one species' wing. Objects' differences then count more."""
+    return float(np.interp(pictures / factors, (6, 8), (BETWEEN_FEW_OBJECTS, BETWEEN_OBJECTS)))
+
+
+def set_codes(
+    head: MixingHead, within: Moments, between: Moments, views: Tensor, places: Tensor, weight: float = BETWEEN_OBJECTS
+) -> None:
+    unwanted = views + weight * between.covariance() + BETWEEN_PLACES * places
     head.proj.weight[1:] = best_directions(within.covariance(), unwanted, head.code_dim)
     head.proj.bias[1:] = -head.proj.weight[1:] @ between.mean()
 

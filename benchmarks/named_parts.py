@@ -1,0 +1,46 @@
+"""`xtra fit --labels` with the base model at size 448: mIoU from 1, 3 and 10 labelled pictures, in three draws."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+from common import BASE, Results, arguments, paths
+from PIL import Image
+
+from xtra_timm.evaluation import evaluate_parts, read_dataset
+from xtra_timm.parts import fit_labels
+
+
+def splits(root: Path) -> tuple[list[Any], Any]:
+    """The pictures to draw from, and the set to score on."""
+    data = read_dataset(root)
+    pool, test = (data.train, data.test) if data.train else (data.test[:30], data.test[30:])
+    return pool, dataclasses.replace(data, train=[], test=test)
+
+
+def teach(model: Any, samples: list[Any], names: list[str]) -> Any:
+    """Through index masks and a class list, as a user would have them."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "classes.txt").write_text("\n".join(names))
+        for sample in samples:
+            Image.fromarray(sample.load().mask.astype(np.uint8)).save(Path(folder, f"{sample.path.stem}.png"))
+        return fit_labels(paths(samples), folder, model, advise=False).model
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("--counts", nargs="+", type=int, default=[1, 3, 10])
+    parser.add_argument("--sets", nargs="+", default=["people", "cars", "faces"])
+    args = parser.parse_args()
+    results, base = Results("named_parts", args.fresh), timm.create_model(BASE, pretrained=True).eval()
+    for kind in args.sets:
+        pool, test = splits(args.data / kind)
+        for draw in range(3):
+            order = np.random.RandomState(draw).permutation(len(pool))
+            for count in args.counts:
+                if results.lacks(key := f"{kind}, {count} labelled, draw {draw}"):
+                    model = teach(base, [pool[i] for i in order[:count]], test.part_names)
+                    results[key] = evaluate_parts(model, test, cache=args.cache)["miou"]
