@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from xtra_timm.layers.attention import OneWayAttention
+from xtra_timm.layers.attention import Beside, OneWayAttention
 from xtra_timm.layers.readout import orthonormalize
 
 
@@ -14,7 +14,9 @@ def test_one_way_attention_is_masked_attention(fused):
     ours.fused_attn = fused
     mask = torch.zeros(9, 9)
     mask[:6, 6:] = -torch.inf
-    torch.testing.assert_close(ours(x, 3), theirs(x, attn_mask=mask))
+    beside, expected = Beside([x[:, 6:]], False, 0, 0), theirs(x, attn_mask=mask)
+    torch.testing.assert_close(torch.cat([ours(x[:, :6], beside=beside), *beside.tokens], dim=1), expected)
+    torch.testing.assert_close(ours(x, attn_mask=mask), expected)
 
 
 def test_orthonormalize_is_the_polar_factor():
