@@ -101,6 +101,8 @@ def fit_specialists(
     kinds = find_kinds(head, cache, paths, settings.model_args.get("specialists"), settings.seed)
 
     within, between, places = object_moments(head, cache, some)
+    if known is not None:  # each part then keeps to its place in the frame, so what varies with the place is wanted
+        places = torch.zeros_like(places)
     view_changes = view_covariance(head, cache, views, paths[: settings.view_pictures])
     set_codes(head, within, between, view_changes, places, between_weight(len(some), model.num_factors))
     codes, heights = sample_codes(head, cache, some)
