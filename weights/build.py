@@ -29,10 +29,6 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "dinov2_v2": Recipe({"size": 224, "max_pictures": 4000, "seed": 0}, RESEARCH_PHOTOS),
-    "dinov2_v2_ccby": Recipe(
-        {"size": 224, "seed": 0},
-        "The 1,000 CC-BY 2.0 photos in dataset/ of github.com/ZhengyuZhao/PerC-Adversarial, without labels",
-    ),
 }
 
 
