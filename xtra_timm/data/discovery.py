@@ -104,3 +104,11 @@ def find_pictures(inputs: Iterable[str | os.PathLike[str]]) -> list[Found]:
     if not found:
         raise XtraError(f"There are no pictures in {', '.join(map(str, sources))}.")
     return list(found.values())
+
+
+def find_all_pictures(pictures: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[Found]:
+    """As `find_pictures`, for one input or several, and for a job that must refuse any that is missing."""
+    inputs = [pictures] if isinstance(pictures, str | os.PathLike) else list(pictures)
+    if missing := [name for name in inputs if not os.path.lexists(name)]:
+        raise XtraError(f"No such file or folder: {missing[0]}.")
+    return find_pictures(inputs)

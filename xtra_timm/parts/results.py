@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import unicodedata
 import zipfile
 import zlib
 from collections import Counter
@@ -17,6 +16,7 @@ from PIL import Image, PngImagePlugin
 
 from .._files import atomic_file
 from ..data.discovery import Found
+from ..data.matching import fold
 from ..data.pictures import content_hash
 from .details import CHUNK, Details
 from .predictor import Prediction
@@ -116,10 +116,10 @@ class Result:
         marked = self._overlay_is_marked()
         if os.path.lexists(self.labels_path) and not record and (not marked or _is_picture(self.labels_path)):
             return True
-        unmarked_then = bool(record) and self.details() is None  # the first release did not mark its overlays
-        unknown_overlay = os.path.lexists(self.overlay_path) and not marked and not unmarked_then
-        if unknown_overlay and (not record or _is_picture(self.overlay_path)):
-            return True
+        if os.path.lexists(self.overlay_path) and not marked:
+            unmarked_then = bool(record) and self.details() is None  # the first release did not mark its overlays
+            if not unmarked_then and (not record or _is_picture(self.overlay_path)):
+                return True
         if os.path.lexists(self.arrays_path):
             try:
                 with zipfile.ZipFile(self.arrays_path) as archive:
@@ -170,8 +170,7 @@ def _is_picture(path: Path) -> bool:
 
 
 def _key(path: Path) -> str:
-    """Equal for names that macOS or Windows would take for one file."""
-    return unicodedata.normalize("NFC", path.as_posix()).casefold()
+    return fold(path.as_posix())
 
 
 def plan_results(pictures: list[Found], folder: Path) -> list[Result]:

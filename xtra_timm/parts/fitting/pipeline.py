@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..._progress import progress, say
-from ...data.discovery import find_pictures
+from ...data.discovery import find_all_pictures
 from ...data.pictures import load_picture
 from ...errors import UnreadablePicture, XtraError
 from ...features.cache import ContextCache, FeatureCache
@@ -96,10 +96,7 @@ def fit(
         cache: A folder that keeps the features for later fits. By default a temporary one.
     """
     settings = settings or FitSettings()
-    inputs = [pictures] if isinstance(pictures, str | os.PathLike) else list(pictures)
-    if missing := [name for name in inputs if not os.path.lexists(name)]:
-        raise XtraError(f"No such file or folder: {missing[0]}.")
-    paths = [found.path for found in find_pictures(inputs)]
+    paths = [found.path for found in find_all_pictures(pictures)]
     _check_count(len(paths))
     device = resolve_device(device)
     with ExitStack() as stack:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from ..._progress import progress, say, warn
-from ...data.discovery import Found, find_pictures
+from ...data.discovery import Found, find_all_pictures
 from ...data.labels import Labels, read_labels
 from ...errors import XtraError, some
 from ...metrics.clustering import class_ious
@@ -79,10 +79,7 @@ def fit_labels(
         device: By default a GPU if there is one.
         advise: Whether to spend time on the scores and on choosing pictures.
     """
-    inputs = [pictures] if isinstance(pictures, str | os.PathLike) else list(pictures)
-    if missing := [name for name in inputs if not os.path.lexists(name)]:
-        raise XtraError(f"No such file or folder: {missing[0]}.")
-    found = find_pictures(inputs)
+    found = find_all_pictures(pictures)
     known = read_labels(labels, found, ignore_label)
     check_names(known.names, known.values)
     opened, count = open_model(model), len(known.names)
