@@ -161,7 +161,8 @@ def test_every_pooling_loads_every_others_weights():
     x = torch.randn(1, 3, 32, 32)
     for model in models[1:]:
         model.load_state_dict(models[0].state_dict())
-        assert torch.equal(model.forward_factors(x).patches, models[0].forward_factors(x).patches)
+        # Pooling by factors lengthens the sequence, and a matrix product rounds by its shape.
+        torch.testing.assert_close(model.forward_factors(x).patches, models[0].forward_factors(x).patches)
 
 
 @both_modes
