@@ -35,6 +35,12 @@ def assign(logits: Tensor, tau: float, noisy: bool, hard: bool) -> Tensor:
     return weights.to(dtype)
 
 
+def mean_members(assignment: Tensor, tokens: Tensor) -> Tensor:
+    """Each group's mean `[B, G, D]` of the tokens `[B, M, D]`, under the assignment `[B, G, M]`."""
+    # Most pictures leave a group empty. Adding an epsilon instead would give it a huge gradient.
+    return (assignment @ tokens) / assignment.sum(dim=2, keepdim=True).clamp(min=1.0)
+
+
 class AggregationBlock(nn.Module):
     """Merge any number of tokens into `num_groups` tokens.
 
@@ -97,6 +103,4 @@ class AggregationBlock(nn.Module):
             weights = torch.cat([first, F.pad(rest, [1, 0])], dim=1)
         else:
             weights = assign(logits, self.tau, self.noisy and self.training, self.hard)
-        # Most pictures leave a group empty. Adding an epsilon instead would give it a huge gradient.
-        members = (weights @ x) / weights.sum(dim=2, keepdim=True).clamp(min=1.0)
-        return Aggregated(self.groups + self.proj(self.v(members)), weights)
+        return Aggregated(self.groups + self.proj(self.v(mean_members(weights, x))), weights)

@@ -13,7 +13,7 @@ from timm.layers import Mlp, SwiGLU, SwiGLUPacked, get_norm_layer, to_2tuple, tr
 from torch import Tensor, nn
 
 from ..errors import XtraError
-from ..layers.aggregation import AggregationBlock
+from ..layers.aggregation import AggregationBlock, mean_members
 from ..layers.attention import Beside, OneWayAttention, OneWayBlock, run_block, with_blanks, without_blanks
 from ..layers.mixing import MixingHead
 from ..layers.readout import FactorReadout
@@ -303,7 +303,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
                 return Tree([maps], [tokens], none, None)
 
     def _factor_tree(self, patches: Tensor, stream: Tensor) -> Tree:
-        if self.mixing is None:
+        if self.mixing is None or self.readout is None:
             raise ValueError("This model's factors were removed by prune_intermediate_layers.")
         else:
             assignments: list[Tensor] = []
@@ -314,6 +314,10 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
                     merged, assignment = aggregation(tokens[-1], True)
                     tokens.append(merged)
                     assignments.append(assignment)
+                if not self.readout.pooled:  # the specialists' tokens know the kind of object, but not the picture
+                    tokens = [stream]
+                    for assignment in assignments:
+                        tokens.append(mean_members(assignment, tokens[-1]))
                 return Tree(self.mixing(patches, fine, assignments), tokens, assignments, None)
             else:
                 return Tree([self.mixing(patches)], [stream], assignments, None)
