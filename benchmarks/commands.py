@@ -1,75 +1,120 @@
-"""The time of `xtra parts` and `xtra fit` against bare backbone passes, in one process and at size 448.
+"""What the commands cost beside the backbone: a rerun, a cold start, feeding a model, and a fit on cached features.
 
-A shared machine's speed drifts, so the bare passes are timed in among the command's own work.
+Run it with OMP_NUM_THREADS=1.
 """
 
-import functools
 import resource
-import shutil
+import statistics
+import subprocess
+import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import timm
-import torch
-from common import BASE, Results, arguments, paths
+from common import BASE, FACTORS, SMALL, Results, arguments, cpu_seconds, paths, splits, xtra_here
+from peers import kmeans_labeller
+from PIL import Image
 
-from xtra_timm import XtraVisionTransformer
-from xtra_timm.cli import main
-from xtra_timm.evaluation import read_dataset
+from xtra_timm import PartPredictor
+from xtra_timm.evaluation import patch_tokens
+from xtra_timm.export import save_model
+from xtra_timm.parts import FitSettings, fit
 
-
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
-
-
-def parts(photos: list[Path], model: str) -> dict[str, float]:
-    """Every fifth picture also goes through timm's own ViT of the same shape."""
-    plain = timm.create_model(f"vit_{model.split('_')[2]}_patch16_224", init_values=0.1, dynamic_img_size=True).eval()
-    original, own, bare = XtraVisionTransformer.forward_factors, [], []
-
-    def forward(self: XtraVisionTransformer, x: torch.Tensor) -> Any:
-        out, seconds = timed(functools.partial(original, self, x))
-        own.append(seconds)
-        if len(own) % 5 == 0:
-            bare.append(timed(lambda: plain.forward_features(x))[1])
-        return out
-
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(XtraVisionTransformer, "forward_factors", forward):
-        command = ["parts", *map(str, photos), "-o", out, "--model", model, "--device", "cpu"]
-        total = timed(lambda: main(command))[1] - sum(bare)
-    all_bare = sum(own) * sum(bare) / sum(own[4::5])
-    return {"pictures": len(own), "seconds": total, "ratio": total / all_bare, "model_ratio": sum(own) / all_bare}
+BARE_VIT = (
+    "import timm, torch; torch.set_grad_enabled(False);"
+    "timm.create_model('vit_base_patch16_224', img_size=448).eval()(torch.zeros(1, 3, 448, 448))"
+)
 
 
-def fit(photos: list[Path], cache: Path) -> dict[str, float]:
-    """A fit's first passes are bare backbone passes over the photos, so they are the baseline."""
-    original, passes = XtraVisionTransformer.forward_patches, []
+def median_ratio(ours: Callable[[], float], baseline: Callable[[], float], turns: int = 3) -> dict[str, float]:
+    pairs = [(ours(), baseline()) for _ in range(turns)]
+    return {"seconds": statistics.median(a for a, _ in pairs), "ratio": statistics.median(a / b for a, b in pairs)}
 
-    def forward(self: XtraVisionTransformer, x: torch.Tensor) -> Any:
-        out, seconds = timed(functools.partial(original, self, x))
-        passes.append(seconds)
-        return out
 
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(XtraVisionTransformer, "forward_patches", forward):
-        command = ["fit", *map(str, photos), "-o", f"{out}/model", "--cache", f"{out}/cache", "--device", "cpu"]
-        total = timed(lambda: main([*command, "--factors", "17"]))[1]
-        shutil.copytree(f"{out}/cache", cache, dirs_exist_ok=True)  # the quality benchmark can use these
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return {"pictures": len(photos), "seconds": total, "ratio": total / sum(passes[: len(photos)]), "peak_gb": peak}
+def rerun(photos: list[Path], scratch: Path, count: int = 10_000) -> dict[str, float]:
+    """Against reading the photos from the system's file cache. A tiny model makes the results, to save time."""
+    (scratch / "in").mkdir()
+    copies = [scratch / "in" / f"{i}.jpg" for i in range(count)]
+    for i, copy in enumerate(copies):
+        copy.write_bytes(photos[i % len(photos)].read_bytes())
+    save_model(timm.create_model("xtra_vit_tiny_patch16", depth=1, num_stages=0, num_factors=2), scratch / "model")
+    command = ("parts", scratch / "in", "-o", scratch / "out", "--model", scratch / "model", "--size", 16)
+    xtra_here(*command)
+    scores = median_ratio(
+        lambda: cpu_seconds(lambda: xtra_here(*command)),
+        lambda: cpu_seconds(lambda: sum(len(copy.read_bytes()) for copy in copies)),
+        turns=5,
+    )
+    return scores | {"mean_kilobytes": statistics.mean(copy.stat().st_size for copy in copies) / 1000}
+
+
+def cold_start(photo: Path, scratch: Path) -> dict[str, float]:
+    """New processes, with as many patches. timm's ViT keeps its random weights, and so reads no file."""
+
+    def python(*args: Any) -> float:
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        subprocess.run([sys.executable, *map(str, args)], check=True, capture_output=True)
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+    Image.open(photo).resize((448, 448)).save(square := scratch / "square.jpg")
+    command = ("-m", "xtra_timm", "parts", square, "--device", "cpu", "-o")
+    return median_ratio(lambda: python(*command, tempfile.mkdtemp(dir=scratch)), lambda: python("-c", BARE_VIT))
+
+
+def feed(photos: list[Path], scratch: Path, size: tuple[int, int] | None, flags: list[str]) -> dict[str, float]:
+    """Photos a second for one core, when the model takes no time: what it really made of each photo is played back."""
+    folder, original, readings = Path(tempfile.mkdtemp(dir=scratch)), PartPredictor._read, {}
+    for i, photo in enumerate(photos):
+        picture = Image.open(photo).convert("RGB")
+        if size is not None:  # with a camera's grain, without which an enlargement decodes too quickly
+            picture = Image.blend(picture.resize(size), Image.effect_noise(size, 40).convert("RGB"), 0.1)
+        picture.save(folder / f"{i}.jpg", quality=92)
+    predictor = PartPredictor(SMALL, device="cpu", fast="--fast" in flags)
+
+    def played_back(self: PartPredictor, batch: list[Any]) -> Any:
+        if (key := batch[0].cells.tobytes()) not in readings:
+            readings[key] = original(self, batch)
+        return readings[key]
+
+    with (
+        mock.patch.object(PartPredictor, "_read", played_back),
+        mock.patch("xtra_timm.parts.job.PartPredictor", return_value=predictor),
+        mock.patch("xtra_timm.parts.writer.fingerprint", return_value="stand-in"),
+    ):
+        times = [cpu_seconds(lambda: xtra_here("parts", folder, "-o", tempfile.mkdtemp(dir=scratch))) for _ in range(3)]
+    return {"photos_a_second": len(photos) / statistics.mean(times[1:])}
+
+
+def fit_time(root: Path, cache: Path) -> dict[str, float]:
+    """A whole fit with the default settings, against k-means. Both begin with a loaded model and cached features."""
+    data, model = splits(root)[0], timm.create_model(BASE, pretrained=True).eval()
+    pictures, count, tokens = paths(data.train or data.test), FACTORS[root.name], patch_tokens(model, cache=cache)
+
+    def ours() -> float:
+        return cpu_seconds(lambda: fit(pictures, model, FitSettings(factors=count), device="cpu", cache=cache))
+
+    ours()  # fills the cache
+    return median_ratio(ours, lambda: cpu_seconds(lambda: kmeans_labeller(tokens, pictures, count)), turns=1)
 
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("job", choices=("parts", "fit"))
-    parser.add_argument("--model", default=BASE, help="for parts")
+    parser.add_argument("--only", default="", metavar="START", help="only the entries whose names start so")
     args = parser.parse_args()
-    results = Results("commands", args.fresh)
-    if args.job == "fit" and results.lacks("fit"):
-        results["fit"] = fit(paths(read_dataset(args.data / "cub").train), args.cache)
-    if args.job == "parts" and results.lacks(key := f"parts, {args.model}"):
-        results[key] = parts(paths(read_dataset(args.data / "people").test), args.model)
+    results, photos = Results("commands", args.fresh), sorted((args.data / "photos").iterdir())
+    jobs: dict[str, Callable[[Path], Any]] = {
+        "rerun": lambda scratch: rerun(photos, scratch),
+        "cold start": lambda scratch: cold_start(photos[0], scratch),
+    }
+    for flags in ([], ["--fast"]):
+        for name, size, some in (("12 megapixels", (4000, 3000), photos[::400]), ("small", None, photos[::140])):
+            jobs[" ".join([f"feed, {name}", *flags])] = lambda s, rest=(size, flags), some=some: feed(some, s, *rest)
+    for folder in ("people", "cars", "cub"):
+        jobs[f"fit, {folder}"] = lambda _, folder=folder: fit_time(args.data / folder, args.cache)
+    for name, job in jobs.items():
+        if name.startswith(args.only) and results.lacks(name):
+            with tempfile.TemporaryDirectory() as scratch:
+                results[name] = job(Path(scratch))

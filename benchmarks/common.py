@@ -7,18 +7,22 @@ import os
 import platform
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
 
+from xtra_timm.cli import main
 from xtra_timm.evaluation import read_dataset
 
 RESULTS = Path(__file__).parent / "results"
 BASE, SMALL = "xtra_vit_base_patch16", "xtra_vit_small_patch16"
 BASE_V1, SMALL_V1 = f"{BASE}.dinov2_v1", f"{SMALL}.dinov2_v1"
 KINDS = ("cub", "people", "cars", "quadrupeds", "faces")
+FACTORS = {"cars": 12, "cub": 17, "people": 8, "faces": 8}  # of the fits
 
 
 def arguments(doc: str | None, data: bool = True) -> argparse.ArgumentParser:
@@ -33,6 +37,33 @@ def arguments(doc: str | None, data: bool = True) -> argparse.ArgumentParser:
 
 def test_only(root: Path) -> Any:
     return dataclasses.replace(read_dataset(root), train=[])
+
+
+def held_out(root: Path) -> Any:
+    """Recipes were chosen on training splits, and on the first 30 cars."""
+    data = test_only(root)
+    return dataclasses.replace(data, test=data.test[30:]) if root.name == "cars" else data
+
+
+def splits(root: Path) -> tuple[Any, Any]:
+    """The data set, and its test split alone. people/ keeps 100 training pictures, the fewest that fit is for."""
+    data = read_dataset(root)
+    if root.name == "people":
+        data = dataclasses.replace(data, train=data.train[:100])
+    return data, dataclasses.replace(data, train=[])
+
+
+def cpu_seconds(work: Callable[[], Any]) -> float:
+    """Processor time of all threads, which other programs on a shared machine change far less than the clock's."""
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def xtra_here(*args: Any) -> None:
+    """Run the command in this process, so that a timing leaves out the imports."""
+    if code := main(list(map(str, args))):
+        sys.exit(code)
 
 
 def headline(scores: dict[str, Any]) -> float:

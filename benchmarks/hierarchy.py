@@ -1,22 +1,15 @@
 """The shipped weights at size 448 on five kinds of object: every level, the earlier tag, and what the tokens add."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import timm
 import torch
-from common import KINDS, Results, arguments, headline, paths, test_only
+from common import KINDS, Results, arguments, headline, held_out, paths
 
 from xtra_timm.evaluation import evaluate_parts
 from xtra_timm.features.cache import ContextCache
-
-
-def held_out(root: Path) -> Any:
-    """The recipe was chosen on training splits, and on the first 30 cars."""
-    data = test_only(root)
-    return dataclasses.replace(data, test=data.test[30:]) if root.name == "cars" else data
 
 
 def score(model: Any, sets: dict[str, Any], cache: Path, factors: int = 8) -> dict[str, float]:

@@ -4,20 +4,10 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from common import BASE, Results, arguments, paths
+from common import BASE, FACTORS, Results, arguments, paths, splits
 
-from xtra_timm.evaluation import evaluate_parts, read_dataset
+from xtra_timm.evaluation import evaluate_parts
 from xtra_timm.parts import FitSettings, fit
-
-FACTORS = {"cars": 12, "cub": 17, "people": 8, "faces": 8}
-
-
-def splits(root: Path) -> tuple[Any, Any]:
-    """The data set, and its test split alone. people/ keeps 100 training pictures, the fewest that fit is for."""
-    data = read_dataset(root)
-    if root.name == "people":
-        data = dataclasses.replace(data, train=data.train[:100])
-    return data, dataclasses.replace(data, train=[])
 
 
 def fitted(pictures: list[Path], factors: int, cache: Path) -> Any:

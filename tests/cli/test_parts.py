@@ -12,6 +12,7 @@ from PIL import Image
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm._files import locked
 from xtra_timm.export import save_model
+from xtra_timm.parts import job, ledger, results
 
 
 @pytest.fixture
@@ -23,7 +24,9 @@ def parts(xtra, tiny_name, tmp_path):
 
 
 def listing(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return sorted(
+        path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file() and path.name != ledger.FILE
+    )
 
 
 def stamps(folder):
@@ -102,10 +105,13 @@ def test_an_interruption_leaves_whole_results(parts, tmp_path, monkeypatch, erro
         original(path, content)
 
     monkeypatch.setattr(Path, "write_bytes", failing)
-    assert parts(tmp_path / "in", code=code).err.count("\n") == 1
-    assert listing(tmp_path / "out") == ["00.labels.png", "00.overlay.jpg"]
+    assert parts(tmp_path / "in", "--workers", 1, code=code).err.count("\n") == 1
+    whole = list(stamps(tmp_path / "out"))  # the third picture may have been under way
+    assert (
+        "00.labels.png" in whole and "01.labels.png" not in whole and len(listing(tmp_path / "out")) == 2 * len(whole)
+    )
     (tmp_path / "out" / ".xtra-partial-0").touch()  # as a kill leaves it
-    assert "1 already done" in parts(tmp_path / "in").err and len(listing(tmp_path / "out")) == 7
+    assert f"{len(whole)} already done" in parts(tmp_path / "in").err and len(listing(tmp_path / "out")) == 7
 
 
 def test_mistakes_get_one_line(refused, pictures, tiny_name, tmp_path):
@@ -206,3 +212,65 @@ def test_a_picture_on_another_drive(parts, tmp_path, monkeypatch):
         patch.setattr("xtra_timm.parts.results.os.path.relpath", across_drives)
         parts(photo)
         assert "1 already done" in parts(photo).err
+
+
+def never(*args, **kwargs):
+    raise AssertionError("a rerun had no need of this")
+
+
+def test_a_rerun_with_nothing_to_do_loads_no_model_and_still_names_bad_files(parts, tmp_path, monkeypatch):
+    write_pictures(tmp_path, 2)
+    (tmp_path / "bad.jpg").write_text("text")
+    parts(tmp_path, "--csv", code=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "PartPredictor", never)
+        report = parts(tmp_path, code=1).err
+    assert "bad.jpg" in report and "2 already done; 1 unreadable" in report
+    save(figure(5)[0], tmp_path / "bad.jpg")
+    assert "3 picture(s), 2 already done." in parts(tmp_path).err
+
+
+def test_a_rerun_reads_only_the_new_pictures(parts, tmp_path, monkeypatch):
+    write_pictures(tmp_path / "in", 2)
+    parts(tmp_path / "in")
+    new, read, content_hash = save(figure(7)[0], tmp_path / "in" / "new.png"), [], results.content_hash
+    monkeypatch.setattr(results, "content_hash", lambda path: read.append(path) or content_hash(path))
+    parts(tmp_path / "in")
+    assert read == [new] and (tmp_path / "out" / "index.html").read_text().count("<figure>") == 3
+
+
+def test_a_rerun_restores_every_file_and_forgets_a_deleted_picture(parts, lively_name, tmp_path):
+    files, out, flags = write_pictures(tmp_path / "in", 2), tmp_path / "out", ("--model", lively_name)
+    flags += ("--csv", "--crops", "--arrays")
+    parts(tmp_path / "in", *flags)
+    whole = listing(out)
+    for name in {name.rpartition(".")[2] + name[:2]: name for name in whole if "01" not in name}.values():
+        (out / name).unlink()
+        parts(tmp_path / "in", *flags)
+        assert listing(out) == whole, name
+    files[1].unlink()
+    parts(tmp_path / "in", *flags)
+    assert (out / "index.html").read_text().count("<figure>") == 1
+
+
+def test_a_rerun_sees_a_model_that_changed_in_place(parts, pictures, tmp_path):
+    for seed in range(2):
+        save_model(tiny(seed=seed), tmp_path / "model", overwrite=True)
+        assert "already done" not in parts(pictures / "00.png", "--model", tmp_path / "model").err
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"format": 99}'])
+def test_a_damaged_ledger_only_costs_time(parts, pictures, tmp_path, content):
+    parts(pictures / "00.png")
+    (tmp_path / "out" / ledger.FILE).write_text(content)
+    assert "1 already done" in parts(pictures / "00.png").err
+
+
+def test_batches_and_workers_change_no_result_but_fast_does(parts, lively_name, tmp_path):
+    for i in range(7):
+        save(figure(i, (48 + 24 * (i % 3), 48))[0], tmp_path / "in" / f"{i}.png")
+    flags = (tmp_path / "in", "--model", lively_name)
+    parts(*flags, "--batch-size", 2, "--workers", 3)
+    for i, alone in enumerate(PartPredictor(lively_name, 32, "cpu")(tmp_path / "in")):
+        assert (np.asarray(Image.open(tmp_path / "out" / f"{i}.labels.png")) == alone.labels).mean() > 0.999
+    assert "7 already done" in parts(*flags).err and "already done" not in parts(*flags, "--fast").err

@@ -11,9 +11,10 @@ from PIL import Image
 from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
 
-from xtra_timm import PartPredictor
+from xtra_timm import PartPredictor, XtraVisionTransformer
 from xtra_timm.evaluation import evaluate_factors
 from xtra_timm.models.fingerprint import backbone_state
+from xtra_timm.parts.fitting.grids import Grids
 from xtra_timm.parts.fitting.hierarchy import fit_specialists, install
 from xtra_timm.parts.fitting.kinds import _join
 from xtra_timm.parts.fitting.parts import best_directions
@@ -28,30 +29,33 @@ def test_directions_favour_wanted_over_unwanted_variance():
     assert directions.abs().argmax(dim=1)[:3].tolist() == [1, 0, 2] and not directions[3].any()
 
 
-def planted(count, kind=0):
+def planted(count, kind=0, scale=1):
     """Each patch is its object's species, plus a weaker direction for its part, plus noise."""
     directions, entries, truth = torch.eye(64).roll(32 * kind, dims=1), [], []
     for i in range(count):
         labels, (top, left) = torch.zeros(16, 16, dtype=torch.long), torch.randint(2, 6, (2,))
         labels[top : top + 9, left : left + 8] = torch.arange(1, 4).repeat_interleave(3)[:, None]
+        labels = labels.repeat_interleave(scale, 0).repeat_interleave(scale, 1)
         inside = directions[4] + 1.2 * directions[8 + i % 4] + 0.8 * directions[labels]
         clean = torch.where(labels[..., None] > 0, inside, torch.eye(64)[0] + torch.eye(64)[16 + i % 8])
-        centres = torch.linspace(-15 / 16, 15 / 16, 16)
+        centres = (torch.arange(len(labels)) + 0.5) / len(labels) * 2 - 1
         places = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), dim=2)
         entries.append([{"patches": clean + 0.05 * torch.randn_like(clean), "places": places} for _ in range(2)])
         truth.append(labels)
     return entries, torch.stack(truth)
 
 
-@pytest.mark.parametrize("kinds", [1, 2])
+@pytest.mark.parametrize(("kinds", "scale"), [(1, 1), (2, 1), (1, 2)], ids=["one kind", "two kinds", "thinned"])
 @torch.no_grad()
-def test_it_finds_planted_parts_for_each_kind_where_k_means_finds_species(kinds):
-    made = [planted(50, kind) for kind in range(kinds)]
+def test_it_finds_planted_parts_for_each_kind_where_k_means_finds_species(kinds, scale):
+    made = [planted(50, kind, scale) for kind in range(kinds)]
     cache, views = zip(*(entry for entries, _ in made for entry in entries))
     model, paths = tiny(embed_dim=64, factor_schedule=(7, 4), specialists=1), torch.randperm(len(cache)).tolist()
     patches = torch.stack([entry["patches"] for entry in cache])
     streams = patches.mean(dim=(1, 2))[:, None].expand(-1, 7, -1)
-    specialists, kind_of = fit_specialists(model, cache, views, paths, FitSettings(), lambda paths: None)
+    specialists, kind_of = fit_specialists(
+        model, Grids(cache, patches), views, paths, FitSettings(), lambda paths: None
+    )
     install(model, specialists, kind_of, lambda: model.norm(streams[paths]).mean(dim=1))
     assert len(specialists) == kinds
     tree = model.tree_from(patches, streams)
@@ -171,3 +175,9 @@ def test_a_few_pictures_in_an_odd_pose_are_no_kind_of_their_own(odd, kinds):
         torch.randn(len(group_of), 64, 16) * torch.stack([torch.arange(16) < 10, torch.arange(16) >= 6])[group_of, None]
     )
     assert len(_join(spots, group_of, None).unique()) == kinds
+
+
+def test_a_second_fit_with_a_cache_never_runs_the_blocks(pictures, lively_name, tmp_path, monkeypatch):
+    fit(pictures, lively_name, FitSettings(**QUICK), cache=tmp_path)
+    monkeypatch.setattr(XtraVisionTransformer, "_run_blocks", None)
+    assert fit(pictures, lively_name, FitSettings(**QUICK, factors=5), cache=tmp_path).level_sizes == [20, 10, 5]

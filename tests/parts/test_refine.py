@@ -21,3 +21,14 @@ def test_a_halo_snaps_to_the_objects_edge():
     truth = colours[0].long()
     plain = (refine.enlarged_argmax(maps, 64, 64) != truth).sum()
     assert (refine.snap_to_edges(maps, colours).argmax(dim=0) != truth).sum() < plain / 10
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_skipping_settled_pixels_changes_no_label_at_any_level(seed, monkeypatch):
+    torch.manual_seed(seed)
+    monkeypatch.setattr(refine, "_STRIP_VALUES", 5000 << seed)
+    size = torch.randint(1, 150, (2,)).tolist()
+    coarse, fine, parents = torch.rand(3, 12, 8), torch.rand(7, 3, 2), torch.tensor([0, 1, 1, 2, 2, 2, 1])
+    above, enlarged = (F.interpolate(scores[None], size, mode="bilinear")[0] for scores in (coarse, fine))
+    expected = enlarged.masked_fill(parents[:, None, None] != above.argmax(dim=0), -1).argmax(dim=0)
+    assert (refine.nested_labels([fine, coarse], [parents], *size) != expected).sum() <= 1  # a tie may round either way

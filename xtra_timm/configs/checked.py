@@ -41,7 +41,7 @@ _MODEL_ARGS: dict[str, Any] = {
     **dict.fromkeys(("embed_dim", "head_dim", "num_codes"), Width),
     **dict.fromkeys(("drop_rate", "drop_path_rate", "attn_drop_rate", "proj_drop_rate"), Share),
     **dict.fromkeys(("pos_drop_rate", "patch_drop_rate"), Share),
-    **dict.fromkeys(("num_factors", "num_concepts"), Annotated[Count, Field(le=1024)]),
+    **dict.fromkeys(("num_factors", "num_concepts", "stream_tokens"), Annotated[Count, Field(le=1024)]),
     **dict.fromkeys(("num_stages", "reg_tokens", "specialists"), Annotated[CountOrZero, Field(le=256)]),
     **dict.fromkeys(("assignment_tau", "norm_eps"), Positive),
     "img_size": Size,

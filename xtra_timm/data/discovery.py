@@ -1,5 +1,6 @@
 """Finding the pictures in files and folders."""
 
+import functools
 import os
 import re
 from collections import Counter, defaultdict
@@ -39,15 +40,16 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     except OSError as error:
         raise XtraError(f"Cannot list {folder}: {error.strerror}.") from error
     for entry in entries:
-        name, path = entry.name.lower(), Path(entry.path)
+        name = entry.name.lower()
         if name.startswith(".") or name in CLUTTER or name.endswith(RESULT_SUFFIXES):
             continue
-        if os.path.isdir(path):
-            yield from _walk(path, seen)
-        elif os.path.isfile(path):
-            if path.suffix.lower() in EXTENSIONS or looks_like_picture(path):
+        path, is_named_so = folder / entry.name, os.path.splitext(name)[1] in EXTENSIONS
+        if entry.is_file(follow_symlinks=False) or os.path.isfile(path):  # the listing answers the first at no cost
+            if is_named_so or looks_like_picture(path):
                 yield path
-        elif not os.path.exists(path) and path.suffix.lower() in EXTENSIONS:
+        elif os.path.isdir(path):
+            yield from _walk(path, seen)
+        elif is_named_so and not os.path.exists(path):
             yield path  # a dead link, which the reader will report
 
 
@@ -76,14 +78,15 @@ def without_masks(paths: list[Path], folder: Path) -> list[Path]:
     verdicts = in_threads(lambda path: looks_like_mask(path, colours=says_mask(path)), suspects, "Finding masks")
     flat = {path for path, verdict in zip(suspects, verdicts) if verdict}
     masks = {path for group in groups if not flat.issuperset(group) for path in group if path in flat}
-    return [path for path in paths if path not in masks]
+    return [path for path in paths if path not in masks] if masks else paths
 
 
 def photos_in(folder: Path) -> list[Path]:
     """The pictures below a folder, but for the masks among them."""
     pictures = pictures_in(folder)
     photos = without_masks(pictures, folder)
-    if masks := set(pictures) - set(photos):
+    if len(photos) < len(pictures):
+        masks = set(pictures) - set(photos)
         warn(f"Passed over {len(masks)} mask(s) among the pictures, such as {min(masks)}.")
     return photos
 
@@ -91,14 +94,16 @@ def photos_in(folder: Path) -> list[Path]:
 def find_pictures(inputs: Iterable[str | os.PathLike[str]]) -> list[Found]:
     """The photos in the named files and folders, each once. A file that is named is always taken."""
     sources = [Path(name) for name in inputs]
-    found: dict[str, Found] = {}
+    found: dict[tuple[str, str], Found] = {}
+    real_folder = functools.cache(os.path.realpath)
     for source in sources:
         if source.is_dir():
-            entries = [Found(path, path.relative_to(source)) for path in photos_in(source)]
+            entries = [Found(path, Path(*path.parts[len(source.parts) :])) for path in photos_in(source)]
         else:
             entries = [Found(source, Path(source.name))]
         for entry in entries:
-            found.setdefault(os.path.join(os.path.realpath(entry.path.parent), entry.path.name), entry)
+            parent, name = os.path.split(entry.path)
+            found.setdefault((real_folder(parent), name), entry)
     if not any(source.exists() for source in sources):
         raise XtraError(f"No such file or folder: {', '.join(map(str, sources))}.")
     if not found:

@@ -29,11 +29,15 @@ def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
 
 
 def cache_key(model: XtraVisionTransformer, preprocess: Preprocess, backbone_only: bool, also: str = "") -> str:
-    """With `backbone_only`, one-way models share a key if they differ only in factor weights other than `also`."""
+    """With `backbone_only`, models share a key unless they differ in `also` or in weights that reach the patches."""
+
+    def reaches_patches(name: str) -> bool:
+        if not is_factor_key(name):
+            return True
+        return model.joint and (name == "factor_token" or not model.hierarchical)
 
     def matters(name: str) -> bool:
-        skipped = backbone_only and not model.joint and is_factor_key(name) and name != also
-        return not name.startswith("head.") and not skipped
+        return not name.startswith("head.") and (not backbone_only or name == also or reaches_patches(name))
 
     digest = hashlib.sha256(f"{VERSION} {fingerprint(model, matters)} {preprocess}".encode()).hexdigest()
     return f"{preprocess.size}-{digest[:24]}"
@@ -60,8 +64,9 @@ class FeatureCache:
         model: XtraVisionTransformer,
         preprocess: Preprocess,
         compute: Callable[[Image.Image], Entry],
+        also: str = "",
     ) -> None:
-        self.folder = folder / f"{kind}-{cache_key(model, preprocess, backbone_only=True)}"
+        self.folder = folder / f"{kind}-{cache_key(model, preprocess, backbone_only=True, also=also)}"
         self.compute = compute
 
     def file(self, picture: Path) -> Path:

@@ -20,9 +20,15 @@ def blur(planes: Tensor) -> Tensor:
     return F.avg_pool2d(F.avg_pool2d(planes, 2, stride=1), 2, stride=1)
 
 
-def smoothed(values: Tensor, unit: Tensor, sharpness: Tensor, rows: int, columns: int) -> Tensor:
-    """Planes `[B, C, h, w]` of the patches' values `[B, N, C]`, averaged over similar patches and over neighbours."""
-    return blur((affinity(unit, sharpness) @ values).transpose(1, 2).unflatten(2, (rows, columns)).float())
+def smoothed(values: Tensor, unit: Tensor, sharpness: Tensor, rows: int, columns: int, crisp: bool = False) -> Tensor:
+    """Planes `[B, C, h, w]` of the patches' values `[B, N, C]`, averaged over similar patches and over neighbours.
+
+    `crisp` is for a coarse grid, where that would wipe out small parts: fewer patches count as similar, and neighbours
+    do not count.
+    """
+    weights = affinity(unit, 1.5 * sharpness if crisp else sharpness)
+    planes = (weights @ values).transpose(1, 2).unflatten(2, (rows, columns)).float()
+    return planes if crisp else blur(planes)
 
 
 def with_background(objectness: Tensor, part_logits: Tensor) -> Tensor:

@@ -27,6 +27,11 @@ def presence(maps: Tensor) -> Tensor:
     return (4 * count * won.float().mean(dim=[2, 3])).clamp(max=1.0).to(maps.dtype)
 
 
+def default_readout(joint: bool, specialists: int) -> str:
+    """The paper's architecture has the paper's read-out."""
+    return "stream" if joint and not specialists else "pooled"
+
+
 class FactorReadout(nn.Module):
     """A projection of the stream ("stream"), or that added to the patches pooled by the maps ("pooled").
 
@@ -38,14 +43,17 @@ class FactorReadout(nn.Module):
         self, dim: int, kind: str, device: torch.device | str | None = None, dtype: torch.dtype | None = None
     ) -> None:
         super().__init__()
-        if kind not in ("pooled", "stream"):
-            raise XtraError(f"readout must be 'pooled' or 'stream'; got {kind!r}.")
         dd: dict[str, Any] = {"device": device, "dtype": dtype}
-        self.pooled = kind == "pooled"
-        self.scale = dim**-0.5 * (0.02 if self.pooled else 1.0)
         self.norm = nn.LayerNorm(dim, **dd)
         self.proj = nn.Linear(dim, dim, **dd)
+        self.set_kind(kind)
         self.init_weights()
+
+    def set_kind(self, kind: str) -> None:
+        if kind not in ("pooled", "stream"):
+            raise XtraError(f"readout must be 'pooled' or 'stream'; got {kind!r}.")
+        self.pooled = kind == "pooled"
+        self.scale = self.proj.in_features**-0.5 * (0.02 if self.pooled else 1.0)
 
     def init_weights(self) -> None:
         self.norm.reset_parameters()

@@ -50,12 +50,12 @@ class SpecialistHead(nn.Module):
         mixed = self.route(stream) @ self.prototypes.flatten(1)
         return mixed.unflatten(1, (self.prototypes.shape[1], self.prototypes.shape[2]))
 
-    def forward(self, patches: Tensor, tokens: Tensor, assignments: list[Tensor]) -> list[Tensor]:
-        """Each level's maps `[B, K, h, w]`, finest first, for the patches `[B, h, w, D]`."""
+    def forward(self, patches: Tensor, tokens: Tensor, assignments: list[Tensor], crisp: bool = False) -> list[Tensor]:
+        """Each level's maps `[B, K, h, w]`, finest first, for the patches `[B, h, w, D]`. `crisp`: see `smoothed`."""
         rows, columns = patches.shape[1], patches.shape[2]
         unit = F.normalize(patches.flatten(1, 2), dim=2, eps=1e-6)
         finest = unit @ tokens[:, :, :-1].transpose(1, 2) + tokens[:, None, :, -1]
-        scores = [smoothed(finest, unit, self.log_sharpness.exp(), rows, columns).flatten(2)]
+        scores = [smoothed(finest, unit, self.log_sharpness.exp(), rows, columns, crisp).flatten(2)]
 
         filled = [torch.ones_like(scores[0][:, :, :1])]  # a group may be left without members
         for assignment in assignments:

@@ -19,7 +19,7 @@ def backbone_state(model: nn.Module) -> dict[str, torch.Tensor]:
 
 def fingerprint(model: nn.Module, include: Callable[[str], bool] = lambda name: True) -> str:
     """A hash of what decides a model's outputs: its layers, its settings, and the tensors that `include` takes."""
-    digest = hashlib.blake2b(digest_size=16)
+    digest = hashlib.sha256()
     for name, module in model.named_modules():
         if name and include(name + ".") and name != "aggregations":
             settings = [getattr(module, key, None) for key in SETTINGS]
@@ -31,4 +31,4 @@ def fingerprint(model: nn.Module, include: Callable[[str], bool] = lambda name: 
         if include(name):
             digest.update(f"{name} {tensor.shape} {tensor.dtype}".encode())
             digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+    return digest.hexdigest()[:32]

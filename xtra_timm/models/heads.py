@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..layers.mixing import MixingHead
+from ..layers.readout import default_readout
 from ..layers.specialists import SpecialistHead
 from .recorded_args import record_args
 from .schedule import stream_plan
@@ -56,5 +57,7 @@ def set_head(model: Any, specialists: int) -> None:
         setattr(head.get_submodule(owner), leaf, parameter)
     model.mixing = head.train(old.training)
     model.hierarchical = specialists > 0
+    if model.readout_is_default:
+        model.readout.set_kind(default_readout(model.joint, specialists))
     model.stream_start, model.stage_blocks = plan
     record_args(model, specialists=specialists, stage_blocks=None)

@@ -1,47 +1,59 @@
-"""8-bit matrix products in the blocks, for inference on a CPU."""
+"""8-bit matrix products in the blocks, for inference on a CPU. ONNX Runtime computes them."""
 
-import warnings
+import copy
+from typing import Any
 
+import onnx
+import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from ..errors import XtraError
-from .xtra_vit import XtraVisionTransformer
+# Without VNNI instructions, a CPU adds two products in 16 bits. Weights of 7 bits keep that sum from overflowing.
+WEIGHT_LEVELS = 63
+
+# Each token has a scale of its own. One for the whole input would be used up by DINOv2's few huge tokens, and would tie
+# a picture's result to its batch.
+GRAPH = """
+<ir_version: 9, opset_import: ["" : 17, "com.microsoft" : 1]>
+linear (float[tokens, inputs] x) => (float[tokens, outputs] y)
+<float step = {0.007874016}, uint8 zero = {128}, float least = {1e-12}> {
+    sizes = Abs(x)
+    largest = ReduceMax<axes = [1]>(sizes)
+    scale = Max(largest, least)
+    unit = Div(x, scale)
+    whole = QuantizeLinear(unit, step, zero)
+    product = com.microsoft.MatMulIntegerToFloat(whole, weight, step, weight_scale, zero)
+    scaled = Mul(product, scale)
+    y = Add(scaled, bias)
+}
+"""
 
 
 class _Int8Linear(nn.Module):
-    """torch's dynamic int8 layer has one scale for a whole input, which DINOv2's few huge tokens would use up.
-
-    Each token is therefore brought to the same range first, and back afterwards.
-    """
-
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.bias, linear.bias = linear.bias, None  # type: ignore[assignment]
-        config = {nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
-        self.product = torch.ao.quantization.quantize_dynamic(nn.Sequential(linear), config, inplace=True)
+        weight = linear.weight.float()
+        scale = weight.abs().amax(dim=1).clamp(min=1e-12) / WEIGHT_LEVELS
+        constants = {
+            "weight": (weight / scale[:, None]).round_().to(torch.int8).T,
+            "weight_scale": scale,
+            "bias": torch.zeros_like(scale) if linear.bias is None else linear.bias.detach().float(),
+        }
+        model = onnx.parser.parse_model(GRAPH)
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(v.numpy(), name) for name, v in constants.items())
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.enable_cpu_mem_arena = False  # each layer would keep its largest buffers
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores in between
+        self.session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
     def forward(self, x: Tensor) -> Tensor:
-        scale = torch.maximum(x.amax(dim=-1, keepdim=True), -x.amin(dim=-1, keepdim=True)).clamp_(min=1e-12)
-        y = self.product(x / scale)
-        return y.mul_(scale) if self.bias is None else torch.addcmul(self.bias, y, scale, out=y)
+        (y,) = self.session.run(None, {"x": x.flatten(0, -2).float().contiguous().numpy()})
+        return torch.from_numpy(y).unflatten(0, x.shape[:-1]).to(x.dtype)
 
 
 @torch.no_grad()
-def quantize(model: XtraVisionTransformer) -> None:
-    """Change the model in place. It can then neither train nor be saved."""
-    if model.factor_token.device.type != "cpu":
-        raise XtraError("int8 is for a CPU. Leave out --int8, or pass --device cpu.")
-    if not hasattr(getattr(torch.ao, "quantization", None), "quantize_dynamic"):
-        raise XtraError(f"torch {torch.__version__} has no dynamic int8 layers. Leave out --int8.")
-    backend = torch.backends.quantized
-    if backend.engine == "none":  # torch chooses none by itself on ARM
-        if "qnnpack" not in backend.supported_engines:
-            raise XtraError("This build of torch has no int8 engine. Leave out --int8.")
-        backend.engine = "qnnpack"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torch deprecates these layers; its other int8 product is far slower on AVX2
-        for parent in list(model.blocks.modules()):
-            for name, child in list(parent.named_children()):
-                if isinstance(child, nn.Linear):
-                    setattr(parent, name, _Int8Linear(child))
+def quantized(model: Any) -> Any:
+    """A copy of a ViT on the CPU, which can neither train nor be saved."""
+    layers = {id(layer): _Int8Linear(layer) for layer in model.blocks.modules() if isinstance(layer, nn.Linear)}
+    return copy.deepcopy(model, layers)

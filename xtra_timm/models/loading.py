@@ -200,6 +200,7 @@ def lasting_name(source: str) -> str:
     """A name for the same model that holds from another working directory, and after a default tag has changed."""
     scheme, place = _locate(source)
     if scheme == "registry":
+        check_tag(place)
         return f"{split_model_name_tag(place)[0]}.{timm.get_pretrained_cfg(place).tag}"
     return f"{scheme}:{os.path.abspath(place) if scheme == 'local-dir' else place}"
 

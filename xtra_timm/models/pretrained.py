@@ -16,6 +16,7 @@ from .heads import match_head
 from .xtra_vit import XtraVisionTransformer, is_factor_key
 
 DIAGONAL = ".diagonal"
+UP, DOWN = ".up", ".down"
 CLASSIFIER = ("head.", "attn_pool.", "fc_norm.")
 
 
@@ -34,10 +35,10 @@ def _manifest_entry(name: str) -> tuple[Path, dict[str, Any]] | None:
     return next(((folder / filename, entry) for filename, entry in files.items() if name in entry["models"]), None)
 
 
-def shipped_specialists(name: str) -> int:
-    """How many specialists the weights of a tagged model name have."""
+def shipped_facts(name: str) -> dict[str, Any]:
+    """What the manifest says of the weights of a tagged name; nothing if there are none."""
     found = _manifest_entry(name)
-    return found[1].get("specialists", 0) if found else 0
+    return found[1] if found else {}
 
 
 def shipped_file(name: str) -> Path:
@@ -58,6 +59,18 @@ def load_factor_file(name: str) -> dict[str, Tensor]:
         key.removesuffix(DIAGONAL): value.float().diag() if key.endswith(DIAGONAL) else value.float()
         for key, value in stored.items()
     }
+
+
+def with_factors(backbone: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A whole state, from DINOv2's and a weight file's.
+
+    A joint model's file also changes matrices of the backbone: each by the product of two thin ones, which are stored
+    under its key with ".up" and ".down" added.
+    """
+    changed = [key.removesuffix(UP) for key in stored if key.endswith(UP)]
+    state = dict(backbone) | {key: value for key, value in stored.items() if is_factor_key(key)}
+    state |= {key: backbone[key] + stored[key + UP] @ stored[key + DOWN] for key in changed}
+    return state | {"joint_attention": stored["factor_token"].new_tensor(bool(changed)).long()}
 
 
 def _some(keys: list[str]) -> str:
@@ -88,8 +101,7 @@ def checkpoint_filter_fn(state: Mapping[str, Tensor], model: XtraVisionTransform
     """
     if is_dinov2(state):
         cfg = model.pretrained_cfg
-        factors = load_factor_file(f"{cfg['architecture']}.{cfg.get('tag')}")
-        state = to_timm_keys(state) | factors | {"joint_attention": factors["factor_token"].new_zeros(()).long()}
+        state = with_factors(to_timm_keys(state), load_factor_file(f"{cfg['architecture']}.{cfg.get('tag')}"))
     state = adapt_patch_size(state, model)
     match_head(model, state)
     # A new classifier may come with a new pooling, whose layers then start untrained, as in timm.

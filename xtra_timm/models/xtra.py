@@ -6,8 +6,9 @@ from typing import Any
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import build_model_with_cfg, generate_default_cfgs, register_model, resolve_pretrained_cfg
 
+from ..errors import XtraError
 from . import dinov2
-from .pretrained import checkpoint_filter_fn, shipped_specialists
+from .pretrained import checkpoint_filter_fn, shipped_facts
 from .xtra_vit import XtraVisionTransformer
 
 SIZES = {
@@ -43,6 +44,10 @@ default_cfgs = generate_default_cfgs(
             for size in ("small", "base")
             for patch in (16, 14)
         },
+        **{
+            f"xtra_vit_{size}_patch16_joint.dinov2_v2": model_cfg(f"facebook/dinov2-{size}")
+            for size in ("small", "base")
+        },
         "xtra_vit_tiny_patch16.untrained": model_cfg(),
         "xtra_vit_large_patch16.untrained": model_cfg(),
         "xtra_vit_custom.untrained": model_cfg(),
@@ -56,14 +61,26 @@ def _asks_for_one_level(args: dict[str, Any]) -> bool:
     return args.get("specialists") == 0 or args.get("stage_blocks") is not None
 
 
+def _tag_for_bare_name(joint: bool, pretrained: bool, args: dict[str, Any]) -> str:
+    """Programs that were written before dinov2_v2 keep the architecture that they had."""
+    if not joint:
+        return "dinov2_v1" if _asks_for_one_level(args) else "dinov2_v2"
+    if pretrained and _asks_for_one_level(args):
+        raise XtraError("The joint weights have specialists, so they take neither specialists=0 nor stage_blocks.")
+    return "dinov2_v2" if pretrained else "untrained"
+
+
 def create_xtra(variant: str, pretrained: bool, defaults: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     # The attention mode belongs to the name: `joint` in kwargs is a duplicate argument, and so a TypeError.
-    args = defaults | kwargs
+    args, joint = defaults | kwargs, variant.endswith("_joint")
     out_indices = args.pop("out_indices", 3)
-    cfg = resolve_pretrained_cfg(variant, args.get("pretrained_cfg"), args.get("pretrained_cfg_overlay"))
-    if cfg.tag == "dinov2_v2" and not args.get("pretrained_cfg") and _asks_for_one_level(args):
-        args["pretrained_cfg"] = "dinov2_v1"
-    elif specialists := shipped_specialists(f"{variant}.{cfg.tag}"):
+    overlay = args.get("pretrained_cfg_overlay")
+    cfg = resolve_pretrained_cfg(variant, args.get("pretrained_cfg"), overlay)
+    if cfg.tag == "dinov2_v2" and not args.get("pretrained_cfg"):
+        # A file in place of the weights brings its own head.
+        args["pretrained_cfg"] = _tag_for_bare_name(joint, pretrained and not cfg.file, args)
+        cfg = resolve_pretrained_cfg(variant, args["pretrained_cfg"], overlay)
+    if specialists := shipped_facts(f"{variant}.{cfg.tag}").get("specialists"):
         args.setdefault("specialists", specialists)
     downloads = pretrained and cfg.hf_hub_id and not cfg.file
     with dinov2.download_errors_as_advice(cfg.hf_hub_id, args.get("cache_dir")) if downloads else nullcontext():
@@ -73,7 +90,7 @@ def create_xtra(variant: str, pretrained: bool, defaults: dict[str, Any], kwargs
             pretrained,
             pretrained_filter_fn=checkpoint_filter_fn,
             feature_cfg={"out_indices": out_indices, "feature_cls": "getter"},
-            joint=variant.endswith("_joint"),
+            joint=joint,
             **args,
         )
 

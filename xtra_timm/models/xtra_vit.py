@@ -16,7 +16,7 @@ from ..errors import XtraError
 from ..layers.aggregation import AggregationBlock, mean_members
 from ..layers.attention import Beside, OneWayAttention, OneWayBlock, run_block, with_blanks, without_blanks
 from ..layers.mixing import MixingHead
-from ..layers.readout import FactorReadout
+from ..layers.readout import FactorReadout, default_readout
 from ..layers.resample import fit_to_patches, fold_resize, resample_positions
 from ..layers.specialists import SpecialistHead
 from .heads import match_head
@@ -68,7 +68,10 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         stage_blocks: Without specialists, how many blocks come before each stage. By default they are evenly spaced.
         assignment: "hard", "gumbel" or "softmax"; see `AggregationBlock`.
         assignment_tau: Temperature of the assignment.
-        readout: "pooled" or "stream"; see `FactorReadout`. By default "stream" if `joint`, as in the paper.
+        readout: "pooled" or "stream"; see `FactorReadout`. By default "stream" for the paper's architecture,
+            which is `joint` without specialists.
+        stream_tokens: With specialists and the "pooled" read-out, the number of tokens that pass through the blocks,
+            if not the schedule's first. A joint model keeps its own when it is fitted, and with them its features.
         part_names: The maps are these parts, the background first. `xtra name` and `xtra fit --labels` set them.
         part_values: Each named part's value in the labels, if not its index.
         merge_factors: The named part of each factor of one level; see `MergedFactors`.
@@ -102,6 +105,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         assignment: str = "hard",
         assignment_tau: float = 1.0,
         readout: str | None = None,
+        stream_tokens: int | None = None,
         part_names: Sequence[str] | None = None,
         part_values: Sequence[int] | None = None,
         merge_factors: Sequence[int] | None = None,
@@ -147,7 +151,9 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
             length = math.prod(self.pos_embed_grid) + (0 if self.no_embed_class else self.num_lead_tokens)
             self.pos_embed = nn.Parameter(torch.empty(1, length, dim, **dd))
 
-        self.factor_token = nn.Parameter(torch.empty(1, self.factor_schedule[0], dim, **dd))
+        if stream_tokens not in (None, self.factor_schedule[0]) and (not specialists or readout == "stream"):
+            raise XtraError(f"stream_tokens={stream_tokens} needs specialists and the 'pooled' read-out.")
+        self.factor_token = nn.Parameter(torch.empty(1, stream_tokens or self.factor_schedule[0], dim, **dd))
         self.aggregations: Any = nn.ModuleList(
             AggregationBlock(dim, count, assignment, assignment_tau, **dd) for count in self.factor_schedule[1:]
         )
@@ -156,7 +162,8 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
             if specialists
             else MixingHead(dim, self.num_factors, **dd)
         )
-        self.readout: Any = FactorReadout(dim, readout or ("stream" if joint else "pooled"), **dd)
+        self.readout: Any = FactorReadout(dim, readout or default_readout(joint, specialists), **dd)
+        self.readout_is_default = readout is None  # it then follows the head of the weights that are loaded
         # Both modes have the same parameters. This tells their checkpoints apart.
         self.register_buffer("joint_attention", torch.tensor(int(joint), device=dd["device"]))
         levels = self.factor_schedule if specialists else self.factor_schedule[-1:]
@@ -176,6 +183,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         """Models pickled by earlier releases lack the later attributes."""
         later = {"hierarchical": False, "stream_start": 0, "pools_factors": state["global_pool"] == "factor"}
         later |= {"naming": None, "labelled": False, "part_names": None, "part_values": None}
+        later |= {"readout_is_default": False}
         super().__setstate__({key: value for key, value in later.items() if key not in state["_modules"]} | state)
 
     @property
@@ -287,9 +295,12 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
                         assignments.append(assignment)
         return without_blanks(x, lead, blanks, 1), stream[0] if len(stream) > 0 else x[:, :0], assignments, tapped
 
-    def tree_from(self, patches: Tensor, stream: Tensor) -> Tree:
-        """The one way to the maps, from what `forward_context` gives, which may come from a cache."""
-        tree = self._factor_tree(patches, stream)
+    def tree_from(self, patches: Tensor, stream: Tensor, crisp: bool = False) -> Tree:
+        """The one way to the maps, from what `forward_context` gives, which may come from a cache.
+
+        With `crisp`, a model with specialists smooths its maps less.
+        """
+        tree = self._factor_tree(patches, stream, crisp)
         if self.naming is None:
             return tree
         else:
@@ -302,7 +313,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
                 maps, tokens = self.naming(tree.maps, tree.assignments, tree.tokens)
                 return Tree([maps], [tokens], none, None)
 
-    def _factor_tree(self, patches: Tensor, stream: Tensor) -> Tree:
+    def _factor_tree(self, patches: Tensor, stream: Tensor, crisp: bool) -> Tree:
         if self.mixing is None or self.readout is None:
             raise ValueError("This model's factors were removed by prune_intermediate_layers.")
         else:
@@ -318,7 +329,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
                     tokens = [stream]
                     for assignment in assignments:
                         tokens.append(mean_members(assignment, tokens[-1]))
-                return Tree(self.mixing(patches, fine, assignments), tokens, assignments, None)
+                return Tree(self.mixing(patches, fine, assignments, crisp), tokens, assignments, None)
             else:
                 return Tree([self.mixing(patches)], [stream], assignments, None)
 
@@ -388,11 +399,17 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         out = FactorOutput(self._summary(tokens), patches, factors, maps, assignments + tree.assignments)
         return self._features(tokens, factors, maps), out, tree
 
-    def forward_context(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """All that the maps need of the blocks: the patch grid `[B, h, w, D]`, and the factor tokens `[B, M, D]`."""
+    def forward_backbone(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What leaves the blocks: CLS `[B, D]`, the patch grid `[B, h, w, D]` and the factor tokens `[B, M, D]`."""
         grid = self._patchify(x)
         tokens, stream, _, _ = self._run_blocks(self._embed(grid, True), True, [-1], len(self.blocks))
-        return self._patch_grid(self.norm(tokens), grid), stream
+        tokens = self.norm(tokens)
+        return self._summary(tokens), self._patch_grid(tokens, grid), stream
+
+    def forward_context(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """All that the maps need of `forward_backbone`: the patch grid and the factor tokens."""
+        _, patches, stream = self.forward_backbone(x)
+        return patches, stream
 
     def forward_patches(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """CLS `[B, D]` and the patch grid `[B, h, w, D]`, without the cost of the factors in a one-way model."""

@@ -59,6 +59,11 @@ def shrunk_size(size: tuple[int, int], longest: int) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
+def preview(picture: Image.Image) -> Image.Image:
+    """The picture at the size of its overlay."""
+    return picture.resize(shrunk_size(picture.size, MAX_OVERLAY_SIDE), Image.Resampling.BICUBIC, reducing_gap=1.0)
+
+
 def overlay(picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
     """A picture tinted by its labels, and shrunk to a long side of at most 1600 pixels.
 
@@ -69,6 +74,6 @@ def overlay(picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE) 
     """
     if not isinstance(picture, Image.Image):
         picture = load_picture(picture)
-    size = shrunk_size(picture.size, MAX_OVERLAY_SIDE)
-    colours = label_image(np.asarray(labels), palette).resize(size, Image.Resampling.NEAREST).convert("RGB")
-    return Image.blend(picture.resize(size, Image.Resampling.BICUBIC).convert("RGB"), colours, 0.5)
+    shown = preview(picture).convert("RGB")
+    colours = label_image(np.asarray(labels), palette).resize(shown.size, Image.Resampling.NEAREST).convert("RGB")
+    return Image.blend(shown, colours, 0.5)

@@ -51,7 +51,7 @@ def _stored_stamp(path: Path) -> tuple[dict[str, object] | None, bool]:
     return stamp, False
 
 
-def write_crops(result: Result, folder: Path, picture: Image.Image | None) -> None:
+def write_crops(result: Result, folder: Path) -> None:
     """Write those of a result's cut-outs that are missing, stale or damaged."""
     details, stamp, wanted = result.details(), _stamp(result, folder), {}
     assert details is not None
@@ -65,7 +65,7 @@ def write_crops(result: Result, folder: Path, picture: Image.Image | None) -> No
             wanted[index] = path
     if not wanted:
         return
-    indices, picture, info = result.read()[0], picture or load_picture(result.source), PngImagePlugin.PngInfo()
+    indices, picture, info = result.read()[0], load_picture(result.source), PngImagePlugin.PngInfo()
     info.add_text("xtra", json.dumps(stamp))
     for index, path in wanted.items():
         mask = Image.fromarray((indices == index).view(np.uint8) * 255)

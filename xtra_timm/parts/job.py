@@ -4,26 +4,26 @@ import os
 from collections.abc import Collection, Sequence
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .._files import PARTIAL_PREFIX
-from .._progress import progress, say
+from .._progress import say
 from .._version import __version__
 from ..data.discovery import find_pictures
 from ..data.pictures import load_picture
 from ..errors import UnreadablePicture, XtraError, require
 from ..models.device import resolve_device
-from ..models.fingerprint import fingerprint
-from ..models.int8 import quantize
-from ..models.loading import lasting_name
 from ..training.ranks import locked_by_first
 from . import crops, gallery, tables
+from .ledger import Ledger, signature
 from .pages import check_ours, is_ours
 from .predictor import PartPredictor
 from .results import Result, plan_results
 from .search import forget_index
+from .writer import Writer
 
 EXTRAS = ("arrays", "csv", "coco", "crops")
 TABLES = {"csv": tables.CSV, "coco": tables.COCO}
@@ -52,38 +52,33 @@ def _rank_device(device: str | None) -> torch.device:
     return resolved
 
 
-class _Writer:
-    """Brings one result at a time up to date."""
+def _default_workers(device: torch.device) -> int:
+    """On a CPU the model is the slow step, and each worker may hold a large picture."""
+    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, min(cores, 2 if device.type == "cpu" else 8))
 
-    def __init__(self, predictor: PartPredictor, model: str, int8: bool, folder: Path, extras: set[str]) -> None:
-        self.predictor, self.folder, self.extras = predictor, folder, extras
-        count, preprocess = len(predictor.legend.names), predictor.preprocess
-        if count > 256:
-            raise XtraError(f"A palette PNG holds 256 labels, and this level has {count} factors.")
-        weights = fingerprint(predictor.model)
-        self.settings = f"{__version__} {weights} {tuple(preprocess)} int8={int8} factors={count}"
-        self.facts = {"model": lasting_name(model), "weights": weights, "size": preprocess.size, "factors": count}
-        if int8:
-            quantize(predictor.model)
 
-    def update(self, result: Result) -> bool:
-        """Whether the model had to run."""
-        arrays, picture = "arrays" in self.extras, None
+def _still_unreadable(paths: Sequence[Path]) -> list[str] | None:
+    """Why each picture cannot be read; None if one now can."""
+    reasons = []
+    for path in paths:
         try:
-            record = result.record(self.settings)
-            if not result.is_current(record, arrays):
-                picture = load_picture(result.source)
-                result.save(self.predictor.predict(picture), self.predictor.level, record, self.facts, arrays)
-        except UnreadablePicture:
-            if result.source.is_file() and os.access(result.source, os.R_OK):
-                result.remove()  # it is of what the file held before
-            raise
-        if "crops" in self.extras:
-            crops.write_crops(result, self.folder, picture)
-        return picture is not None
+            load_picture(path)
+        except UnreadablePicture as error:
+            reasons.append(str(error))
+        else:
+            return None
+    return reasons
 
 
-def _finish(folder: Path, done: Sequence[Result], writer: _Writer, model: str) -> Path:
+def _report(folder: Path, done: int, kept: int, failed: int) -> int:
+    summary = f"{done} picture(s)" + f", {kept} already done" * (kept > 0) + f"; {failed} unreadable" * (failed > 0)
+    say(summary + (f". Open {folder / gallery.PAGE}" if done else ""))
+    return failed
+
+
+def _finish(folder: Path, done: Sequence[Result], writer: Writer, model: str) -> list[Path]:
+    """Write the files that cover all the results. Returns them, and the cut-outs."""
     for parent in {folder, *(result.stem.parent for result in done), *(folder / crops.FOLDER).glob("**/")}:
         for leftover in parent.glob(PARTIAL_PREFIX + "*"):  # from a run that was killed
             if leftover.is_file():
@@ -94,8 +89,9 @@ def _finish(folder: Path, done: Sequence[Result], writer: _Writer, model: str) -
         tables.write_csv(folder, done)
     if "coco" in writer.extras:
         tables.write_coco(folder, done, predictor.legend)
-    title = f"{len(done)} pictures, {model}, size {predictor.preprocess.size}"
-    return gallery.write_gallery(folder, done, title, named=predictor.model.part_names is not None)
+    title = f"{len(done)} pictures, {model}, size {predictor.size}" + ", fast" * predictor.fast
+    page = gallery.write_gallery(folder, done, title, named=predictor.model.part_names is not None)
+    return [page, *(folder / name for name in TABLES.values()), *(folder / crops.FOLDER).rglob("*" + crops.SUFFIX)]
 
 
 def write_parts(
@@ -103,40 +99,44 @@ def write_parts(
     folder: Path,
     *,
     model: str,
-    size: int,
     device: str | None,
-    factors: int | None,
-    int8: bool,
+    batch_size: int | None,
+    workers: int | None,
     extras: Collection[str],
+    **settings: Any,
 ) -> int:
-    """Returns the number of pictures that could not be read. `extras` are among `EXTRAS`."""
+    """Returns the number of pictures that could not be read.
+
+    `extras` are among `EXTRAS`, and `settings` are the other arguments of `PartPredictor`.
+    """
+    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     with locked_by_first(folder):
-        wanted = _check_output(folder, extras)
-        results = plan_results(find_pictures(inputs), folder)
-        predictor = PartPredictor(model, size, _rank_device(device or ("cpu" if int8 else None)), factors=factors)
-        writer = _Writer(predictor, model, int8, folder, wanted)
-        rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        wanted, pictures = _check_output(folder, extras), find_pictures(inputs)
+        place = _rank_device(device or ("cpu" if settings.get("precision") == "int8" else None))
+        ledger = Ledger(folder, settings | {"version": __version__, "on": place.type, "extras": sorted(wanted)}, model)
+        # Ranks on several machines might disagree about the ledger, and then wait for each other.
+        if ranks == 1 and ledger.covers(pictures) and (reasons := _still_unreadable(ledger.unreadable)) is not None:
+            for reason in reasons:
+                say(reason)
+            return _report(folder, len(pictures) - len(reasons), len(pictures) - len(reasons), len(reasons))
+
+        results, signatures = plan_results(pictures, folder), [signature(found.path) for found in pictures]
+        predictor = PartPredictor(model, device=place, batch_size=batch_size, **settings)
+        writer = Writer(predictor, model, folder, wanted, ledger)
         if ranks > 1:
             dist.init_process_group("gloo", timeout=timedelta(days=7))  # a rank may wait long for the others
             dist.barrier()  # every rank names the results before any is written
         if rank == 0:
             forget_index(folder)
-
-        failed, kept = torch.zeros(len(results), dtype=torch.uint8), 0
-        for i in progress(range(rank, len(results), ranks), "Parts"):
-            try:
-                kept += not writer.update(results[i])
-            except UnreadablePicture as error:
-                say(str(error))
-                failed[i] = 1
+        writer.update(results[rank::ranks], workers or _default_workers(place))
+        failed = torch.tensor([result in writer.failed for result in results], dtype=torch.uint8)
         if ranks > 1:
             dist.all_reduce(failed)
             dist.destroy_process_group()
         if rank > 0:
             return 0  # a failure here would make torchrun stop the first rank before it writes the gallery
 
-        done = [result for result, bad in zip(results, failed.tolist()) if not bad]
-        summary = f"{len(done)} picture(s)" + (f", {kept} already done" if kept and ranks == 1 else "")
-        summary += f"; {len(results) - len(done)} unreadable" if failed.any() else ""
-        say(summary + (f". Open {_finish(folder, done, writer, model)}" if done else ""))
-        return len(results) - len(done)
+        done = {result: before for result, before, bad in zip(results, signatures, failed.tolist()) if not bad}
+        if done:
+            ledger.write(pictures, writer.ledger_settings, done, _finish(folder, list(done), writer, model))
+        return _report(folder, len(done), writer.kept if ranks == 1 else 0, len(results) - len(done))

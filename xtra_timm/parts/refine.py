@@ -43,6 +43,37 @@ def snap_to_edges(maps: Tensor, colours: Tensor) -> Tensor:
     return torch.cat([best * (-blur(margin[None])[0] / 4).exp(), scores[1:]])
 
 
+def _best(scores: Tensor, parents: Tensor | None, above: Tensor | None) -> Tensor:
+    """The argmax over the last dimension of `scores`, among the children of the labels `above` if there are any."""
+    if parents is not None and above is not None:
+        scores = scores.masked_fill(above[..., None] != parents.to(above), -torch.inf)
+    return scores.max(dim=-1).indices
+
+
+def _label_strip(scores: Tensor, y: Tensor, labels: Tensor, parents: Tensor | None, above: Tensor | None) -> None:
+    """Fill `labels` `[n, W]`, whose rows lie at the heights `y` `[n]` among the rows of `scores` `[K, h, w]`.
+
+    Between two rows of scores, a label that wins at both ends wins all the way. Only the other pixels are computed.
+    """
+    rows, segment, lengths = y.long().unique_consecutive(return_inverse=True, return_counts=True)
+    ends = scores[:, torch.cat([rows, (rows + 1).clamp(max=scores.shape[1] - 1)])]
+    ends = ends[None].contiguous(memory_format=torch.channels_last)
+    ends = F.interpolate(ends, (2 * len(rows), labels.shape[1]), mode="bilinear")[0].permute(1, 2, 0)
+    top, bottom = ends.chunk(2)
+    usual = None if above is None else above[lengths.cumsum(0) - lengths]
+    best = _best(top, parents, usual)
+    torch.index_select(best.to(labels.dtype), 0, segment, out=labels)
+
+    unsure = (best != _best(bottom, parents, usual)).index_select(0, segment)
+    if above is not None and usual is not None:
+        unsure |= above != usual.index_select(0, segment)
+    places = torch.from_numpy(np.flatnonzero(unsure.numpy()))
+    row = places // labels.shape[1]
+    in_ends = places + (segment[row] - row) * labels.shape[1]
+    mixed = torch.lerp(*(end.flatten(0, 1).index_select(0, in_ends) for end in (top, bottom)), y.frac()[row, None])
+    labels.view(-1)[places] = _best(mixed, parents, None if above is None else above.view(-1)[places]).to(labels.dtype)
+
+
 def enlarged_argmax(
     scores: Tensor, height: int, width: int, parents: Tensor | None = None, above: Tensor | None = None
 ) -> Tensor:
@@ -51,25 +82,24 @@ def enlarged_argmax(
     Given each row's `parents` `[K]` and the labels of the level `above`, a pixel takes only a child of its label.
     """
     count, rows, _ = scores.shape
-    position = ((torch.arange(height, device=scores.device) + 0.5) * (rows / height) - 0.5).clamp(0, rows - 1)
+    scores, parents = scores.detach().cpu(), None if parents is None else parents.cpu()
+    position = ((torch.arange(height) + 0.5) * (rows / height) - 0.5).clamp(0, rows - 1)
     labels = torch.empty(height, width, dtype=torch.uint8 if count <= 256 else torch.int32)
     step = max(1, _STRIP_VALUES // (count * width))
     for start in range(0, height, step):
-        y = position[start : start + step]
-        upper = y.long()
-        strip = torch.lerp(scores[:, upper], scores[:, (upper + 1).clamp(max=rows - 1)], (y - upper)[:, None])
-        strip = strip[None].contiguous(memory_format=torch.channels_last)
-        strip = F.interpolate(strip, (len(y), width), mode="bilinear")[0].permute(1, 2, 0)
-        if parents is not None and above is not None:
-            strip.masked_fill_(above[start : start + step, :, None].to(parents) != parents, -torch.inf)
-        labels[start : start + step] = strip.max(dim=2).indices
+        strip = slice(start, start + step)
+        _label_strip(scores, position[strip], labels[strip], parents, None if above is None else above[strip])
     return labels
+
+
+def cell_colours(picture: Image.Image, columns: int, rows: int) -> Image.Image:
+    """The picture with one pixel for each cell, where it is read as `columns` x `rows` patches."""
+    return picture.resize((columns * CELLS_PER_PATCH, rows * CELLS_PER_PATCH), Image.Resampling.BOX)
 
 
 def coarse_scores(maps: Tensor, picture: Image.Image) -> Tensor:
     """The last level's maps `[K, h, w]`, on finer cells and with the object's outline on the picture's edges."""
-    cells = picture.resize((maps.shape[2] * CELLS_PER_PATCH, maps.shape[1] * CELLS_PER_PATCH), Image.Resampling.BOX)
-    return snap_to_edges(maps, to_tensor(cells).to(maps.device))
+    return snap_to_edges(maps, to_tensor(cell_colours(picture, maps.shape[2], maps.shape[1])).to(maps.device))
 
 
 def nested_labels(levels: Sequence[Tensor], parents: Sequence[Tensor], height: int, width: int) -> Tensor:

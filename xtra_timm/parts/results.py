@@ -56,6 +56,10 @@ class Result:
     def arrays_path(self) -> Path:
         return self.stem.with_name(self.stem.name + ".npz")
 
+    @property
+    def paths(self) -> tuple[Path, Path, Path]:
+        return self.labels_path, self.overlay_path, self.arrays_path
+
     def open_labels(self) -> PngImagePlugin.PngImageFile:
         return PngImagePlugin.PngImageFile(self.labels_path)  # Image.open would warn of a large one
 
@@ -136,7 +140,7 @@ class Result:
         return of_another or self._holds_other_files(record)
 
     def remove(self) -> None:
-        for path in (self.labels_path, self.overlay_path, self.arrays_path):
+        for path in self.paths:
             path.unlink(missing_ok=True)
 
     def save(

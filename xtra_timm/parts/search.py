@@ -99,7 +99,8 @@ def search(
         facts, picture = run_facts(folder), load_picture(query)
         row = WHOLE if part is None else Legend(tuple(facts["names"]), tuple(facts["values"])).find(part)
         try:
-            predictor = PartPredictor(model or facts["model"], facts["size"], device, factors=facts["factors"])
+            settings = {"factors": facts["factors"], "fast": facts.get("fast", False)}
+            predictor = PartPredictor(model or facts["model"], facts["size"], device, **settings)
         except XtraError as error:
             raise XtraError(f"{error} Name the model that wrote {folder} with --model.") from error
         if fingerprint(predictor.model) != facts["weights"]:

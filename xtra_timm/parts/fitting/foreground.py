@@ -1,25 +1,18 @@
 """Learning which patches belong to the object, from the habit of photographers to centre it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..._progress import progress
-from ...features.cache import FeatureCache
 from ...layers.mixing import MixingHead, affinity
+from .grids import Grids
 
 ROUNDS = 4
 RIDGE = 6e-3  # strong, so that the probe finds "object" and not "near the centre"
 SPREAD = 2.2  # sharpness x the deviation of a picture's patch cosines; it makes DINOv2-B's sharpness about 10
-
-
-def unit_grids(cache: FeatureCache, paths: Sequence[Path], head: MixingHead, what: str) -> Iterator[Tensor]:
-    """Each picture's unit-length patches `[h, w, D]`."""
-    for path in progress(paths, what):
-        yield F.normalize(cache[path]["patches"].to(head.prototypes), dim=2)
 
 
 def _standardize(x: Tensor) -> Tensor:
@@ -55,15 +48,15 @@ def above_zero(scores: Tensor) -> Tensor:
     return 5 * scores + 0.3
 
 
-def fit_sharpness(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]) -> None:
-    sample = (grid.flatten(0, 1) for grid in unit_grids(cache, paths[:64], head, "Similarity"))
+def fit_sharpness(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> None:
+    sample = (grid.flatten(0, 1) for grid in grids.each_thin(paths[:64], "Similarity"))
     deviation = torch.stack([(unit @ unit.T).std(correction=0) for unit in sample]).mean()
     head.log_sharpness.copy_((SPREAD / deviation.clamp(min=1e-3)).log())
 
 
 def fit_foreground(
     head: MixingHead,
-    cache: FeatureCache,
+    grids: Grids,
     paths: Sequence[Path],
     probe: Tensor | None = None,
     rule: Callable[[Tensor], Tensor] = above_average,
@@ -78,7 +71,7 @@ def fit_foreground(
     covariance = RIDGE * len(paths) * torch.eye(dim, device=head.prototypes.device)
     for number in range(rounds):
         moment = covariance.new_zeros(dim)
-        for grid in unit_grids(cache, paths, head, f"Object, round {number + 1} of {rounds}"):
+        for grid in grids.each_thin(paths, f"Object, round {number + 1} of {rounds}"):
             unit = grid.flatten(0, 1)
             similar, inputs = affinity(unit, head.log_sharpness.exp()), F.pad(unit, (0, 1), value=1.0)
             if number == 0:

@@ -14,7 +14,8 @@ from ...models.heads import set_head
 from ...models.xtra_vit import XtraVisionTransformer
 from .agreement import agree, coded
 from .choices import fit_router, fit_stages
-from .foreground import above_gap, above_zero, fit_foreground, fit_sharpness, unit_grids
+from .foreground import above_gap, above_zero, fit_foreground, fit_sharpness
+from .grids import Grids
 from .kinds import Kinds, find_kinds
 from .parts import between_weight, find_prototypes, object_moments, sample_codes, set_codes, view_covariance
 from .settings import FitSettings
@@ -85,7 +86,7 @@ def _trees_by_kind(
 
 def fit_specialists(
     model: XtraVisionTransformer,
-    cache: FeatureCache,
+    grids: Grids,
     views: FeatureCache,
     paths: Sequence[Path],
     settings: FitSettings,
@@ -94,18 +95,18 @@ def fit_specialists(
     """The specialists, and which of them each picture belongs to. This also sets the model's sharpness."""
     some = paths[:MAX_TREE_PICTURES]
     head = MixingHead(model.embed_dim, max(model.num_factors, MIN_CODE_DIM // 2), device=model.factor_token.device)
-    fit_sharpness(head.requires_grad_(False), cache, some)
+    fit_sharpness(head.requires_grad_(False), grids, some)
     model.mixing.log_sharpness.copy_(head.log_sharpness)
     known = filling(some)
-    probe = fit_foreground(head, cache, some) if known is None else fit_foreground(head, cache, some, known, above_zero)
-    kinds = find_kinds(head, cache, paths, settings.model_args.get("specialists"), settings.seed)
+    probe = fit_foreground(head, grids, some) if known is None else fit_foreground(head, grids, some, known, above_zero)
+    kinds = find_kinds(head, grids, paths, settings.model_args.get("specialists"), settings.seed)
 
-    within, between, places = object_moments(head, cache, some)
+    within, between, places = object_moments(head, grids, some)
     if known is not None:  # each part then keeps to its place in the frame, so what varies with the place is wanted
         places = torch.zeros_like(places)
-    view_changes = view_covariance(head, cache, views, paths[: settings.view_pictures])
+    view_changes = view_covariance(head, grids, views, paths[: settings.view_pictures])
     set_codes(head, within, between, view_changes, places, between_weight(len(some), model.num_factors))
-    codes, heights = sample_codes(head, cache, some)
+    codes, heights = sample_codes(head, grids, some)
     coarse, *finer = (count - 1 for count in reversed(model.factor_schedule))
     tree = grow_tree(codes, find_prototypes(codes, heights, coarse, settings.seed), finer)
     general = Specialist(*_linear(head), tree, codes)
@@ -117,11 +118,11 @@ def fit_specialists(
     for kind in progress(range(kinds.number), "Specialists"):
         members = [paths[i] for i in kinds.members(kind, MIN_TREE_PICTURES)[:MAX_TREE_PICTURES]]
         known = filling(members)
-        fit_foreground(head, cache, members, *((probe, above_gap) if known is None else (known, above_zero)))
-        set_codes(head, *object_moments(head, cache, members)[:2], view_changes, places)
+        fit_foreground(head, grids, members, *((probe, above_gap) if known is None else (known, above_zero)))
+        set_codes(head, *object_moments(head, grids, members)[:2], view_changes, places)
         linears.append(_linear(head))
         own = kinds.members(kind, 0)
-        for i, grid in zip(own, unit_grids(cache, [paths[i] for i in own], head, "Spots")):
+        for i, grid in zip(own, grids.each_thin([paths[i] for i in own], "Spots")):
             spots[i] = _smoothed_spots(head, grid)
     return _trees_by_kind(general, linears, spots, kinds, settings.seed), kinds.labels
 
@@ -154,4 +155,5 @@ def fit_hierarchy(
             found[i] = model.norm(cache.stream(path).to(model.factor_token)).mean(dim=0)
         return found
 
-    install(model, *fit_specialists(model, cache.patches, views, paths, settings, filling), summaries)
+    grids = Grids(cache.patches, model.factor_token)
+    install(model, *fit_specialists(model, grids, views, paths, settings, filling), summaries)

@@ -11,9 +11,8 @@ from scipy.spatial.distance import squareform
 from sklearn.cluster import KMeans
 from torch import Tensor
 
-from ...features.cache import FeatureCache
 from ...layers.mixing import MixingHead
-from .foreground import unit_grids
+from .grids import Grids
 
 MAX_GROUPS = 40
 GROUP_PICTURES = 25  # on average, at least
@@ -46,11 +45,11 @@ class Kinds(NamedTuple):
         return own.nonzero()[:, 0].tolist()
 
 
-def _object_spots(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]) -> tuple[Tensor, Tensor]:
+def _object_spots(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tuple[Tensor, Tensor]:
     """Each object's mean patch `[n, D]`, and how some of its patches differ from that `[n, SPOTS, D]`."""
     means = torch.empty(len(paths), head.proj.in_features)
     spots = torch.empty(len(paths), SPOTS, head.proj.in_features, dtype=torch.half)
-    for i, grid in enumerate(unit_grids(cache, paths, head, "Kinds")):
+    for i, grid in enumerate(grids.each_thin(paths, "Kinds")):
         objectness = head.encode(grid[None])[0].flatten()
         inside = grid.flatten(0, 1)[(objectness > 0) | (objectness == objectness.max())].cpu()
         means[i] = inside.mean(dim=0)
@@ -104,7 +103,7 @@ def _join(spots: Tensor, group_of: Tensor, count: int | None) -> Tensor:
     return _cut(beyond, 1 - ALIKE_BEYOND_ALL, method="single")[narrow]
 
 
-def find_kinds(head: MixingHead, cache: FeatureCache, paths: Sequence[Path], count: int | None, seed: int) -> Kinds:
+def find_kinds(head: MixingHead, grids: Grids, paths: Sequence[Path], count: int | None, seed: int) -> Kinds:
     """Cluster the objects by their mean patch, then join the groups whose patches vary in the same directions.
 
     Two species of bird have unlike means, but in both the head differs from the wing in the same way. `count` fixes the
@@ -113,7 +112,7 @@ def find_kinds(head: MixingHead, cache: FeatureCache, paths: Sequence[Path], cou
     groups = max(min(MAX_GROUPS, len(paths) // GROUP_PICTURES), min(count or 1, len(paths)))
     if groups == 1 or count == 1:
         return Kinds(torch.ones(len(paths), 1))
-    means, spots = _object_spots(head, cache, paths)
+    means, spots = _object_spots(head, grids, paths)
     directions = F.normalize(means - means.mean(dim=0), dim=1)
     centres = torch.from_numpy(KMeans(groups, n_init=4, random_state=seed).fit(directions.numpy()).cluster_centers_)
     nearness = directions @ F.normalize(centres, dim=1).T

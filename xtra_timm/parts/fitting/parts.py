@@ -18,8 +18,8 @@ from torch import Tensor
 from ..._progress import progress
 from ...errors import XtraError
 from ...features.cache import FeatureCache
-from ...layers.mixing import MixingHead, smoothed
-from .foreground import unit_grids
+from ...layers.mixing import MixingHead, blur
+from .grids import Grids, thinned
 from .views import sample_at
 
 BETWEEN_OBJECTS = 0.2  # the weights of the unwanted variances, that between views being 1
@@ -55,12 +55,12 @@ def _place_indices(rows: int, columns: int) -> Tensor:
     return (y[:, None] * PLACES + x[None]).flatten()
 
 
-def object_moments(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]) -> tuple[Moments, Moments, Tensor]:
+def object_moments(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tuple[Moments, Moments, Tensor]:
     """Moments within objects and between objects, and the covariance between places in the frame."""
     like = head.proj.weight[0]
     within, between = Moments(like), Moments(like)
     place_sums, place_counts = like.new_zeros(PLACES**2, len(like)), like.new_zeros(PLACES**2, 1)
-    for grid in unit_grids(cache, paths, head, "Variances"):
+    for grid in grids.each_thin(paths, "Variances"):
         unit, places = grid.flatten(0, 1), _place_indices(*grid.shape[:2]).to(grid.device)
         inside = head.encode(grid[None])[0].flatten() > 0
         for region in (inside, ~inside):
@@ -78,14 +78,14 @@ def object_moments(head: MixingHead, cache: FeatureCache, paths: Sequence[Path])
     return within, between, torch.cov((place_sums / place_counts.clamp(min=1)).T)
 
 
-def view_covariance(head: MixingHead, cache: FeatureCache, views: FeatureCache, paths: Sequence[Path]) -> Tensor:
+def view_covariance(head: MixingHead, grids: Grids, views: FeatureCache, paths: Sequence[Path]) -> Tensor:
     """Of one spot of an object, seen in two views."""
     differences = Moments(head.proj.weight[0])
     for path in progress(paths, "Second views"):
-        grid, view = F.normalize(cache[path]["patches"].to(head.prototypes), dim=2), views[path]
+        grid, view = grids.whole(path), views[path]
         first = F.normalize(sample_at(grid.permute(2, 0, 1), view["places"]), dim=1)
         second = F.normalize(view["patches"].to(first).flatten(0, 1), dim=1)
-        inside = sample_at(head.encode(grid[None])[0][0], view["places"])[:, 0] > 0
+        inside = sample_at(head.encode(thinned(grid)[None])[0][0], view["places"])[:, 0] > 0
         differences.add((second - first)[inside])
     return differences.second / max(2 * differences.weight, 1.0)
 
@@ -113,14 +113,16 @@ def set_codes(
     head.proj.bias[1:] = -head.proj.weight[1:] @ between.mean()
 
 
-def sample_codes(head: MixingHead, cache: FeatureCache, paths: Sequence[Path]) -> tuple[Tensor, Tensor]:
+def sample_codes(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tuple[Tensor, Tensor]:
     """The codes `[n, C]` of some of the objects' patches, not yet of unit length, and their heights from 0 to 1."""
     # Filled in place: small tensors that outlive each picture's large ones would fragment the heap.
     quota = max(1, min(FULL_OBJECT, CLUSTER_POINTS // len(paths)))
     codes, heights, count = torch.empty(quota * len(paths), head.code_dim), torch.empty(quota * len(paths)), 0
-    for grid in unit_grids(cache, paths, head, "Part codes"):
-        unit, (rows, columns, _) = grid.flatten(0, 1)[None], grid.shape
-        planes = smoothed(head.proj(unit), unit, head.log_sharpness.exp(), rows, columns)[0].cpu()
+    for grid in map(grids.whole, progress(paths, "Part codes")):
+        # As the head smooths them, but each patch is compared only with the thinned ones.
+        rows, others = len(grid), thinned(grid).flatten(0, 1)
+        similar = (grid @ (others * head.log_sharpness.exp()).T).softmax(dim=2)
+        planes = blur((similar @ head.proj(others)).permute(2, 0, 1)[None].float())[0].cpu()
         inside = (planes[0] > 0).nonzero()
         y, x = inside[torch.randperm(len(inside))[:quota]].T
         codes[count : count + len(y)], heights[count : count + len(y)] = planes[1:, y, x].T, y / rows

@@ -20,6 +20,7 @@ from ...models.device import resolve_device
 from ...models.loading import DEFAULT_MODEL, ModelSource, open_model
 from ...models.xtra_vit import XtraVisionTransformer
 from .foreground import fit_foreground, fit_sharpness
+from .grids import Grids
 from .hierarchy import fit_hierarchy
 from .parts import find_prototypes, object_moments, sample_codes, set_codes, view_covariance
 from .settings import MIN_PICTURES, FitSettings
@@ -67,15 +68,15 @@ def _check_count(count: int) -> None:
 
 
 def _fit_one_level(
-    model: XtraVisionTransformer, cache: FeatureCache, views: FeatureCache, paths: list[Path], settings: FitSettings
+    model: XtraVisionTransformer, grids: Grids, views: FeatureCache, paths: list[Path], settings: FitSettings
 ) -> None:
     """The head of a model without specialists."""
     head = model.mixing
-    fit_sharpness(head, cache, paths)
-    fit_foreground(head, cache, paths)
-    within, between, places = object_moments(head, cache, paths)
-    set_codes(head, within, between, view_covariance(head, cache, views, paths[: settings.view_pictures]), places)
-    head.prototypes.copy_(find_prototypes(*sample_codes(head, cache, paths), len(head.prototypes), settings.seed))
+    fit_sharpness(head, grids, paths)
+    fit_foreground(head, grids, paths)
+    within, between, places = object_moments(head, grids, paths)
+    set_codes(head, within, between, view_covariance(head, grids, views, paths[: settings.view_pictures]), places)
+    head.prototypes.copy_(find_prototypes(*sample_codes(head, grids, paths), len(head.prototypes), settings.seed))
 
 
 def fit(
@@ -90,7 +91,7 @@ def fit(
 
     Args:
         pictures: A folder, or several files and folders.
-        model: A one-way XTRA model or a plain timm ViT, or the name of one. It is left as it is.
+        model: An XTRA model or a plain timm ViT, or the name of one. It is left as it is.
         settings: By default, `FitSettings()`.
         device: By default a GPU if there is one.
         cache: A folder that keeps the features for later fits. By default a temporary one.
@@ -108,7 +109,7 @@ def fit(
         fitted = with_new_factors(source, settings).to(device)
         second_size = min(settings.size, SECOND_SIZE)
         if fitted.hierarchical and source.hierarchical:
-            rows = torch.arange(fitted.factor_schedule[0]) % source.factor_schedule[0]
+            rows = torch.arange(fitted.factor_token.shape[1]) % source.factor_token.shape[1]
             fitted.factor_token.copy_(source.factor_token[:, rows])
         elif fitted.hierarchical:
             # Not by the seed, so that another seed finds these tokens' readings in the cache.
@@ -118,9 +119,9 @@ def fit(
         features, views = ContextCache(folder, fitted, settings.size), view_cache(folder, fitted, second_size)
         paths = _readable(_shuffled(paths, settings.seed)[: settings.max_pictures], features)
         if fitted.hierarchical:
-            filling = partial(frame_filling_probe, source, size=second_size)
+            filling = partial(frame_filling_probe, ContextCache(folder, source, second_size))
             fit_hierarchy(fitted, features, views, paths, settings, filling)
         else:
-            _fit_one_level(fitted, features.patches, views, paths, settings)
-        fit_tokens(fitted, paths[: settings.token_pictures], second_size, settings)
+            _fit_one_level(fitted, Grids(features.patches, fitted.factor_token), views, paths, settings)
+        fit_tokens(fitted, paths[: settings.token_pictures], second_size, settings, folder)
     return fitted.requires_grad_(True)

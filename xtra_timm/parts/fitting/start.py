@@ -11,24 +11,42 @@ from torch import Tensor
 from ...data.pictures import load_picture
 from ...data.preprocess import Preprocess
 from ...errors import XtraError
+from ...features.cache import ContextCache
 from ...models.named import NAMING_ARGS
 from ...models.recorded_args import model_args
 from ...models.xtra_vit import XtraVisionTransformer, is_factor_key
 from .hierarchy import OBJECT_GAIN
 from .settings import FitSettings
 
-SHAPE_ARGS = ("num_factors", "num_stages", "factor_schedule", "stage_blocks", "specialists", *NAMING_ARGS)
+SHAPE_ARGS = (
+    "num_factors",
+    "num_stages",
+    "factor_schedule",
+    "stage_blocks",
+    "specialists",
+    "stream_tokens",
+    *NAMING_ARGS,
+)
 GLANCE = 12  # pictures
 FULL_FRAME = 0.6  # of a typical picture
 
 
 def with_new_factors(source: XtraVisionTransformer, settings: FitSettings) -> XtraVisionTransformer:
-    if source.joint:
-        raise XtraError("A _joint model's features depend on its factors, so it cannot be fitted. Use `xtra pretrain`.")
+    if source.joint and (not source.hierarchical or settings.model_args.get("specialists") == 0):
+        raise XtraError(
+            "Without specialists, a _joint model's features depend on its stages, so it cannot be fitted. "
+            "Use `xtra pretrain`, or the tag dinov2_v2."
+        )
     args = {key: value for key, value in model_args(source).items() if key not in SHAPE_ARGS}
     if source.pools_factors:  # that classifier read the old factors
         args |= {"global_pool": "token" if source.has_class_token else "avg", "num_classes": 0}
     args |= {"num_factors": settings.factors, "specialists": int("stage_blocks" not in settings.model_args)}
+    if source.joint:
+        args |= {"readout": "pooled", "specialists": 1}
+    wanted = args | settings.model_args
+    if source.hierarchical and wanted["specialists"] and (source.joint or wanted.get("readout") != "stream"):
+        # The same tokens read the picture, so features that are cached hold, and so do a joint model's patches.
+        args["stream_tokens"] = source.factor_token.shape[1]
     try:
         model = timm.create_model(source.pretrained_cfg["architecture"], **args | settings.model_args)
     except TypeError as error:
@@ -43,15 +61,12 @@ def with_new_factors(source: XtraVisionTransformer, settings: FitSettings) -> Xt
     return model.eval().requires_grad_(False)
 
 
-def _pixels(model: XtraVisionTransformer, paths: Sequence[Path], size: int) -> list[Tensor]:
-    preprocess = Preprocess.for_model(model, size)
-    return [preprocess.whole(load_picture(path))[None].to(model.factor_token) for path in paths[:GLANCE]]
-
-
 def first_tokens(model: XtraVisionTransformer, paths: Sequence[Path], size: int) -> Tensor:
     """Factor tokens `[M, D]` that look like typical patches where they enter, and so read the patches like them."""
     tap, states = max(model.stream_start - 1, 0), []
-    for pixels in _pixels(model, paths, size):
+    preprocess = Preprocess.for_model(model, size)
+    for path in paths[:GLANCE]:
+        pixels = preprocess.whole(load_picture(path))[None].to(model.factor_token)
         (planes,) = model.forward_intermediates(pixels, [tap], stop_early=True, intermediates_only=True)
         rows, columns = planes.shape[2] // 4, planes.shape[3] // 4
         states.append(planes[0, :, rows : planes.shape[2] - rows, columns : planes.shape[3] - columns].flatten(1).T)
@@ -61,16 +76,16 @@ def first_tokens(model: XtraVisionTransformer, paths: Sequence[Path], size: int)
     return torch.from_numpy(centres)[torch.arange(count) % len(centres)]
 
 
-def frame_filling_probe(source: XtraVisionTransformer, paths: Sequence[Path], size: int) -> Tensor | None:
-    """The source's probe `[D + 1]` for the object, if it is sure that the object fills most of these pictures.
+def frame_filling_probe(contexts: ContextCache, paths: Sequence[Path]) -> Tensor | None:
+    """The cached model's probe `[D + 1]` for the object, if it is sure that the object fills most of these pictures.
 
     Learning from where objects lie would then take a part of the object for the background.
     """
+    source = contexts.model
     if not source.hierarchical or source.naming is not None:
         return None
     shares, probes = [], []
-    for pixels in _pixels(source, paths, size):
-        patches, stream = source.forward_context(pixels)
+    for patches, stream in map(contexts.context, paths[:GLANCE]):
         shares.append((source.tree_from(patches, stream).maps[-1][:, 0] < 0.1).float().mean())
         probes.append(source.mixing.specialise(source.norm(stream))[0, 0].float() / OBJECT_GAIN)
     return torch.stack(probes).mean(dim=0) if torch.stack(shares).median() > FULL_FRAME else None

@@ -1,40 +1,69 @@
 """Training the factor vectors under Eq. 3 and Eq. 4, with the maps held fixed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ..._progress import progress
 from ...data.pictures import load_picture
 from ...data.preprocess import Preprocess
 from ...errors import XtraError
+from ...features.cache import Entry, FeatureCache
 from ...losses import factor_loss, volume_loss
 from ...models.xtra_vit import XtraVisionTransformer
 from .settings import FitSettings
 
+Outputs = Callable[[list[int]], tuple[Tensor, Tensor, Tensor]]  # some pictures' patches, factors and maps
 
-@torch.enable_grad()
-def fit_tokens(model: XtraVisionTransformer, paths: Sequence[Path], size: int, settings: FitSettings) -> None:
-    preprocess = Preprocess.for_model(model, size)
-    pixels = torch.stack([preprocess.centre(load_picture(path)) for path in paths])
-    parameters = list(model.readout.parameters())
-    if model.hierarchical:  # the tokens and the stages make the maps, so the blocks need to run only once
-        with torch.no_grad():
-            grids, streams = map(
-                torch.cat, zip(*(model.forward_context(x[None].to(model.factor_token)) for x in pixels))
-            )
-    else:
-        parameters = [model.factor_token, *model.aggregations.parameters(), *parameters]
-        model.aggregations.train()
+
+def _through_readout(
+    model: XtraVisionTransformer, paths: Sequence[Path], preprocess: Preprocess, cache: Path
+) -> Outputs:
+    """With specialists the tokens and the stages make the maps, so only the read-out trains and the rest runs once."""
+
+    def compute(picture: Image.Image) -> Entry:
+        patches, stream = model.forward_context(preprocess.centre(picture)[None].to(model.factor_token))
+        return {"patches": patches.half(), "stream": stream.half()}
+
+    centres = FeatureCache(cache, "centres", model, preprocess, compute, also="factor_token")
+    entries = [centres[path] for path in paths]
+    grids, streams = (
+        torch.cat([entry[key] for entry in entries]).to(model.factor_token) for key in ("patches", "stream")
+    )
+    with torch.no_grad():
+        tree = model.tree_from(grids, streams)
 
     def outputs(batch: list[int]) -> tuple[Tensor, Tensor, Tensor]:
-        if not model.hierarchical:
-            out = model.forward_factors(pixels[batch].to(model.factor_token))
-            return out.patches, out.factors, out.maps.detach()
-        tree, patches = model.tree_from(grids[batch], streams[batch]), grids[batch].flatten(1, 2)
-        return patches, model.factors_at(tree, -1, patches), tree.maps[-1]
+        patches, maps = grids[batch].flatten(1, 2), tree.maps[-1][batch]
+        return patches, model.readout(tree.tokens[-1][batch], patches, maps), maps
+
+    return outputs
+
+
+def _through_blocks(model: XtraVisionTransformer, paths: Sequence[Path], preprocess: Preprocess) -> Outputs:
+    pixels = torch.stack([preprocess.centre(load_picture(path)) for path in paths])
+
+    def outputs(batch: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+        out = model.forward_factors(pixels[batch].to(model.factor_token))
+        return out.patches, out.factors, out.maps.detach()
+
+    return outputs
+
+
+@torch.enable_grad()
+def fit_tokens(
+    model: XtraVisionTransformer, paths: Sequence[Path], size: int, settings: FitSettings, cache: Path
+) -> None:
+    preprocess, parameters = Preprocess.for_model(model, size), list(model.readout.parameters())
+    if model.hierarchical:
+        outputs = _through_readout(model, paths, preprocess, cache)
+    else:
+        outputs = _through_blocks(model, paths, preprocess)
+        parameters = [model.factor_token, *model.aggregations.parameters(), *parameters]
+        model.aggregations.train()
 
     optimizer = torch.optim.Adam([parameter.requires_grad_(True) for parameter in parameters], settings.token_lr)
     order: list[int] = []
