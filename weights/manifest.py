@@ -9,9 +9,18 @@ import safetensors.torch
 import timm
 import torch
 
+from xtra_timm.data.pictures import content_hash
 from xtra_timm.models.pretrained import DIAGONAL
 
 FOLDER = Path(__file__).parent
+
+
+def photo_facts(pictures: list[Path]) -> dict[str, Any]:
+    return {
+        "count": len(pictures),
+        "sha256_of_hashes": hashlib.sha256("".join(map(content_hash, pictures)).encode()).hexdigest(),
+        "sources": "ImageNet (Deng et al.) and PASCAL VOC (Everingham et al.), without labels",
+    }
 
 
 def store(filename: str, state: dict[str, torch.Tensor], models: list[str], provenance: dict[str, Any]) -> None:

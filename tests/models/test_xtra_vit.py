@@ -19,8 +19,9 @@ def test_registry():
     sizes = ("tiny", "small", "base", "large")
     with_weights = {f"xtra_vit_{size}_patch{patch}" for size in ("small", "base") for patch in (14, 16)}
     names = {f"xtra_vit_{size}_patch16{mode}" for size in sizes for mode in ("", "_joint")} | with_weights
+    joint = {"xtra_vit_small_patch16_joint", "xtra_vit_base_patch16_joint"}
     assert set(timm.list_models(module="xtra")) == names | {"xtra_vit_custom"}
-    assert {name.split(".")[0] for name in timm.list_models("xtra*", pretrained=True)} == with_weights
+    assert {name.split(".")[0] for name in timm.list_models("xtra*", pretrained=True)} == with_weights | joint
     for name in names:
         model = timm.create_model(name, device="meta")
         assert model.joint == name.endswith("_joint") and model.factor_schedule == [32, 16, 8]
