@@ -72,6 +72,10 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lr", type=float, help="peak learning rate")
     parser.add_argument("--workers", type=int, help="loader processes for each rank")
     parser.add_argument("--seed", type=int)
+    parser.add_argument("--grad-accum-steps", type=positive, metavar="N", help="split each batch into N passes")
+    parser.add_argument("--amp", choices=("bfloat16", "float16"), help="mixed precision")
+    parser.add_argument("--compile", action="store_true", default=None, help="use torch.compile")
+    parser.add_argument("--tensorboard", action="store_true", default=None, help="also log to RUN/tensorboard")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="continue the run in RUN, if there is one")
     existing.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
@@ -90,4 +94,7 @@ def pick(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names}
 
 
-RUN_SETTINGS = ("model", "size", "epochs", "batch_size", "lr", "workers", "seed")
+RUN_SETTINGS = (
+    *("model", "size", "epochs", "batch_size", "lr", "workers", "seed"),
+    *("grad_accum_steps", "amp", "compile", "tensorboard"),
+)

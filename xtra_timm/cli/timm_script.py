@@ -9,7 +9,7 @@ from . import options
 
 EPILOG = """\
 These flags may stand anywhere among ARGS. The script gets the rest.
-  --xtra-loss          add XTRA's losses to train.py's loop
+  --xtra-loss          add XTRA's losses and the map loss to train.py's loop
   --xtra-teacher NAME  a DINOv2 repository, a timm model, or ema (default: facebook/dinov2-base)
   --xtra-no-labels     leave out the classification loss and the validation
   --xtra-config FILE   YAML with the objective's settings
@@ -38,8 +38,8 @@ def _experiment_lock(script: Path, words: list[str]) -> AbstractContextManager[N
 
 def run(args: argparse.Namespace) -> None:
     from ..configs import config_path, load_settings
+    from ..training.objective import ObjectiveSettings
     from ..training.scripts import run_hooked, run_script
-    from ..training.task import ObjectiveSettings
 
     parser = argparse.ArgumentParser(prog="xtra timm", add_help=False, allow_abbrev=False, usage=argparse.SUPPRESS)
     parser.add_argument("--xtra-loss", action="store_true")

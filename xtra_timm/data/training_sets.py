@@ -1,5 +1,6 @@
 """Data sets for training, which pass over unreadable files and count them."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -64,6 +65,12 @@ class Unlabelled(SkippingDataset):
         except UnreadablePicture as error:
             name = f"{source.name} in {source.archive}" if isinstance(source, Member) else f"sample {index}"
             raise UnreadablePicture(f"{name}: {error}") from error
+
+    def samples(self, count: int) -> list[Image.Image]:
+        """Up to `count` pictures from all over the set, as they are stored."""
+        plain = copy.copy(self)
+        plain.transform = lambda picture: picture
+        return [plain[index][0] for index in range(0, len(self), -(-len(self) // count))]
 
 
 def _is_local_wds(root: str, name: str) -> bool:

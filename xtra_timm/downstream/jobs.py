@@ -1,5 +1,6 @@
 """`xtra finetune`: train on the one loop, then validate; and loading the result."""
 
+import copy
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +17,22 @@ from ..data.identity import identity_of
 from ..data.labels import NoLabels, labelled_set
 from ..data.layouts import read_dataset
 from ..data.pictures import load_picture
-from ..data.preprocess import check_square
+from ..data.preprocess import Preprocess, check_square
 from ..errors import XtraError, require
 from ..models.checkpoints import LAST, describe_model, read_checkpoint, rebuild_model
+from ..models.xtra_vit import XtraVisionTransformer
 from ..training import ranks
-from ..training.loop import Trainer, VitSettings, make_loader
+from ..training.base import ModuleTask
+from ..training.batches import make_loader, pass_size
+from ..training.collapse import PICTURES, CollapseWatch
+from ..training.loop import Trainer
 from ..training.run import Run
+from ..training.settings import VitSettings
 from ..training.student import build_student, resolve_init
 from .detect import DetectionTask, Detector, Instances, collate_lists, score_detector, with_ids_of
 from .segment import SegmentationCrops, SegmentationTask, Segmenter, score_segmenter
+
+WATCH_SIZE = 224
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +57,29 @@ def _check_readable(validation: list[Path]) -> None:
     in_threads(lambda path: load_picture(path).size, validation, "Checking validation pictures")
 
 
-def _backbone(settings: FinetuneSettings) -> Any:
-    vit = build_student(settings, resolve_init(settings.model, settings.init))
+def _backbone(settings: FinetuneSettings, run: Run) -> XtraVisionTransformer:
+    vit = build_student(settings, resolve_init(settings.model, settings.init), run)
     check_square(settings.size, max(vit.patch_embed.patch_size))
     return vit
+
+
+def _watch(
+    vit: XtraVisionTransformer, validation: list[Path], settings: FinetuneSettings, device: torch.device
+) -> CollapseWatch | None:
+    """The pyramid prunes the layers that make the maps, so this watches a twin that shares all its parameters."""
+    if settings.init != "pretrained" or ranks.rank() != 0:
+        return None
+    twin = copy.deepcopy(vit.to(device), {id(parameter): parameter for parameter in vit.parameters()})
+    watch, preprocess = CollapseWatch(twin, trained=True), Preprocess.for_model(vit, min(settings.size, WATCH_SIZE))
+    watch.see(torch.stack([preprocess.centre(load_picture(path)) for path in validation[:PICTURES]]))
+    return watch
+
+
+def _train(task: ModuleTask, loader: Any, run: Run, description: dict[str, Any], watch: CollapseWatch | None) -> None:
+    task.watch = watch
+    if not run.released:  # only a joint model's stages outlive the pruning, and its patches read them
+        task.trainable_module.decayed = ("aggregations.",)
+    Trainer(task, loader, run.settings, run, description).train()
 
 
 def _masks(root: Path, settings: FinetuneSettings) -> AnnotatedSet:
@@ -76,18 +103,19 @@ def _masks(root: Path, settings: FinetuneSettings) -> AnnotatedSet:
 
 def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
     data = _masks(root, settings)
-    if settings.batch_size < 2 * ranks.world_size():
-        raise XtraError("UPerNet's batch norm needs at least 2 pictures on each rank.")
+    if pass_size(settings) < 2:
+        raise XtraError("UPerNet's batch norm needs at least 2 pictures on each rank, in each pass.")
     run.use_data(identity_of([*(sample.path for sample in data.train), *data.train_annotations], data.part_names))
     _check_readable([sample.path for sample in data.test])
-    vit = _backbone(settings)
+    vit = _backbone(settings, run)
+    watch = _watch(vit, [sample.path for sample in data.test], settings, device)
     head: dict[str, Any] = {"class_names": data.part_names, "channels": settings.channels, "size": settings.size}
     description = describe_model(vit) | {"head": head}
     model = Segmenter(vit, **head).to(device)
     if ranks.world_size() > 1 and device.type != "cpu":
         torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
     loader = make_loader(SegmentationCrops(data, model.preprocess), settings)
-    Trainer(SegmentationTask(model), loader, settings, run, description).train()
+    _train(SegmentationTask(model), loader, run, description, watch)
     return score_segmenter(model.eval(), data) if ranks.rank() == 0 else None
 
 
@@ -111,12 +139,13 @@ def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.devi
     loader = make_loader(Instances(train, ids), settings, collate_lists)
     run.use_data(identity_of([files["train"], *(image.path for image in train.images)]))
     _check_readable([image.path for image in test.images])
-    vit = _backbone(settings)
+    vit = _backbone(settings, run)
+    watch = _watch(vit, [image.path for image in test.images], settings, device)
     head: dict[str, Any] = {"class_names": ["background", *(train.categories[i] for i in ids)]}
     head |= {"channels": settings.channels, "size": settings.size, "proposals": settings.proposals}
     description = describe_model(vit) | {"head": head}
     model = Detector(vit, **head).to(device)
-    Trainer(DetectionTask(model), loader, settings, run, description).train()
+    _train(DetectionTask(model), loader, run, description, watch)
     return score_detector(model.eval(), test, ids) if ranks.rank() == 0 else None
 
 

@@ -1,4 +1,4 @@
-"""XTRA's three losses, and ours for the maps. Each is computed in at least single precision, whatever autocast is doing."""
+"""XTRA's three losses, and ours for the maps. Each is computed in at least single precision, even under autocast."""
 
 from .factor import factor_loss
 from .info_nce import info_nce_loss

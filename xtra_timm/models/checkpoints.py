@@ -17,7 +17,7 @@ from .pretrained import check_state
 from .recorded_args import model_args
 from .xtra_vit import XtraVisionTransformer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LAST = "last.pth.tar"
 BEST = "model_best.pth.tar"
 MADE_BY = {"pretrain": "xtra pretrain", "vct": "xtra vct train"}

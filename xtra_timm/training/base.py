@@ -11,17 +11,23 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import XtraError
 from ..models.xtra_vit import XtraVisionTransformer, is_factor_key
+from .collapse import CollapseWatch
 
 
 class ViTContainer(nn.Module):
     """Shows timm's optimiser factory the inner ViT's weight-decay exemptions and layers."""
+
+    # The factor blocks that a loss trains, by prefix. Their matrices decay; their tokens and prototypes never do.
+    decayed: tuple[str, ...] = ()
 
     def _inner(self) -> tuple[str, XtraVisionTransformer]:
         return next((f"{name}.", m) for name, m in self.named_modules() if isinstance(m, XtraVisionTransformer))
 
     def no_weight_decay(self) -> set[str]:
         prefix, vit = self._inner()
-        return {prefix + name for name in vit.no_weight_decay()}
+        matrices = {f"{name}.weight" for name, module in vit.named_modules() if isinstance(module, nn.Linear)}
+        decayed = {name for name in matrices if name.startswith(self.decayed)}
+        return {prefix + name for name in vit.no_weight_decay() - decayed}
 
     def group_matcher(self, coarse: bool = False) -> Callable[[str], int]:
         prefix, vit = self._inner()
@@ -33,6 +39,8 @@ class ViTContainer(nn.Module):
 
 class ModuleTask(TrainingTask):
     """A task with one trainable module. timm's base class leaves it out of DDP, and the ranks would drift apart."""
+
+    watch: CollapseWatch | None = None
 
     def __init__(self, module: nn.Module) -> None:
         first = next(module.parameters())
@@ -53,7 +61,7 @@ class ModuleTask(TrainingTask):
 
     def review_epoch(self, means: dict[str, float]) -> list[str]:
         """Warnings, given an epoch's mean logged values."""
-        return []
+        return [] if self.watch is None else self.watch.review()
 
 
 def train_last_blocks(vit: XtraVisionTransformer, count: int | None) -> None:

@@ -1,30 +1,39 @@
 """`xtra pretrain`: the paper's training without labels."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 import torch
+from PIL import Image
 from pydantic import Field
 from timm.data import resolve_model_data_config
 from torchvision.transforms import Compose
 
+from .._progress import warn
 from ..configs.checked import Count, NonNegative, Positive
 from ..data.augment import TwoViews, collate_views
 from ..data.pictures import load_picture
 from ..data.preprocess import Preprocess, check_square
 from ..data.training_sets import Unlabelled, identity_of_set, unlabelled_dataset
 from ..errors import XtraError
-from ..models.checkpoints import describe_model, read_checkpoint
-from ..models.heads import match_head
+from ..models.checkpoints import describe_model
+from ..models.loading import is_registered
 from . import ranks
-from .loop import Trainer, VitSettings, make_loader
+from .batches import make_loader, pass_size
+from .labeller import choose_labeller
+from .loop import Trainer
+from .objective import ObjectiveSettings
+from .report import Probe
 from .run import Run
+from .settings import VitSettings
 from .student import build_student, resolve_init
-from .task import ObjectiveSettings, XtraTask
+from .task import XtraTask
 from .teacher import FrozenTeacher
+
+SHEET_PICTURES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,43 +46,84 @@ class PretrainSettings(VitSettings, ObjectiveSettings):
     min_lr: NonNegative = 1e-5
     warmup_epochs: NonNegative = 15.0
     clip_grad: Positive | None = 3.0
+    probe: str | None = None  # a data set with classes, for the nearest-neighbour probe
+    probe_epochs: Count | None = 5  # between probes, and between sheets of overlays
+    probe_pictures: Count = 5000  # at most, from each split
+
+    def as_released(self, record: dict[str, Any]) -> Self:
+        settings = self.without_map_loss()
+        if "specialists" not in record.get("model_args", {}):  # the paper's recipe now has to say that it has none
+            args = {key: value for key, value in self.model_args.items() if (key, value) != ("specialists", 0)}
+            settings = dataclasses.replace(settings, model_args=args)
+        return settings
 
     def doubts(self, given: Collection[str]) -> Iterator[str]:
         yield from super().doubts(given)
         if "num_samples" in given and not self.dataset:
             yield "num_samples has no effect without dataset."
+        if "probe" in given and self.probe_epochs is None:
+            yield "probe has no effect while probe_epochs is null."
+
+
+# Scoring and drawing lie above this package, so the caller supplies them. It gets a few of the training pictures.
+MakeProbe = Callable[[PretrainSettings, list[Image.Image]], Probe]
 
 
 def pretrain(
-    data: str, folder: Path, settings: PretrainSettings, device: str | None, resume: bool, overwrite: bool
+    data: str,
+    folder: Path,
+    settings: PretrainSettings,
+    device: str | None,
+    resume: bool,
+    overwrite: bool,
+    make_probe: MakeProbe | None = None,
 ) -> None:
-    if settings.batch_size < 2:
-        raise XtraError("A contrastive loss needs a batch of at least 2.")
+    if settings.batch_size < 2 * settings.grad_accum_steps:
+        passes = " in each of its passes" if settings.grad_accum_steps > 1 else ""
+        raise XtraError(f"A contrastive loss needs a batch of at least 2{passes}.")
     with ranks.locked_by_first(folder):
-        _pretrain(data, Run(folder, "pretrain", settings, resume, overwrite), settings, device)
+        run = Run(folder, "pretrain", settings, resume, overwrite)
+        if run.released and settings.uses_labeller:
+            warn("This run began before there was a map loss, and goes on without one.")
+        with ranks.joined(device) as rank_device:
+            _pretrain(data, run, rank_device, make_probe)
 
 
-def _pretrain(data: str, run: Run, settings: PretrainSettings, device: str | None) -> None:
-    init = resolve_init(settings.model, settings.init)
-    if settings.train_maps is None:  # Eq. 3 alone rewards maps that fit each picture, and they lose their identity
-        settings = dataclasses.replace(settings, train_maps=init != "pretrained")
-    with ranks.joined(device) as rank_device:
-        per_rank = settings.batch_size // ranks.world_size()
-        readers = max(1, settings.workers) * ranks.world_size()
-        dataset = unlabelled_dataset(data, settings.dataset, per_rank, settings.seed, settings.num_samples, readers)
-        run.use_data(identity_of_set(dataset, data, settings.dataset))
-        loader = make_loader(dataset, settings, collate_views)
-        torch.manual_seed(settings.seed)
-        vit = build_student(settings, init).to(rank_device)
-        if run.resuming:  # the run may have begun when its model's name stood for another head
-            match_head(vit, read_checkpoint(run.last)["state_dict"])
-        preprocess = Preprocess.for_model(vit, settings.size)
-        check_square(settings.size, preprocess.patch)
-        views = TwoViews.dino(settings.size, preprocess.normalize, settings.color_jitter)
-        dataset.transform = views if isinstance(dataset, Unlabelled) else Compose([load_picture, views])
-        if isinstance(dataset, Unlabelled):
-            dataset[0]  # if nothing is readable, say so here and not from inside a worker
-        teacher = None
-        if settings.teacher != "ema":
-            teacher = FrozenTeacher(settings.teacher, resolve_model_data_config(vit), settings.teacher_size)
-        Trainer(XtraTask(vit, teacher, settings), loader, settings, run, describe_model(vit)).train()
+def _resolve_init(run: Run) -> str:
+    """A resumed run keeps its start, though its model's name may have gained weights since."""
+    name, init = run.settings.model, run.settings.init
+    if run.resuming and "started_as" in run.earlier:
+        init = run.earlier["started_as"]
+    elif run.released and init is None and is_registered(name) and name.endswith("_joint"):
+        init = "scratch"
+    run.record["started_as"] = resolve_init(name, init)
+    return run.record["started_as"]
+
+
+def _pretrain(data: str, run: Run, device: torch.device, make_probe: MakeProbe | None) -> None:
+    init = _resolve_init(run)
+    settings: PretrainSettings = run.settings.for_student(trained=init == "pretrained")
+    readers = max(1, settings.workers) * ranks.world_size()
+    dataset = unlabelled_dataset(
+        data, settings.dataset, pass_size(settings), settings.seed, settings.num_samples, readers
+    )
+    run.use_data(identity_of_set(dataset, data, settings.dataset))
+    loader = make_loader(dataset, settings, collate_views)
+    torch.manual_seed(settings.seed)
+    vit = build_student(settings, init, run).to(device)
+    preprocess = Preprocess.for_model(vit, settings.size)
+    check_square(settings.size, preprocess.patch)
+    views = TwoViews.dino(settings.size, preprocess.normalize, settings.color_jitter)
+    samples = []
+    if isinstance(dataset, Unlabelled):  # if nothing is readable, this says so here and not from inside a worker
+        samples = dataset.samples(SHEET_PICTURES)
+    dataset.transform = views if isinstance(dataset, Unlabelled) else Compose([load_picture, views])
+    probe = make_probe(settings, samples) if make_probe is not None and settings.probe_epochs else None
+
+    pictures = resolve_model_data_config(vit) | {"mean": preprocess.mean, "std": preprocess.std}
+    teacher = None if settings.teacher == "ema" else FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
+    labeller = choose_labeller(vit, init == "pretrained", pictures, settings)
+    task = XtraTask(vit, teacher, settings, labeller=labeller)
+    if not run.released:
+        task.decay_factors()
+    Trainer(task, loader, settings, run, describe_model(vit), probe).train()

@@ -21,7 +21,17 @@ RESULTS = "results.json"
 RESULTS_START = b'{\n  "format"'
 JOBS_WITH_RESULTS = ("segment", "detect")
 NUMBERED = re.compile(r"checkpoint-(0|[1-9][0-9]*)\.pth\.tar")
-MAY_CHANGE = ("workers", "epochs", "steps", "log_interval", "grad_checkpointing", "keep_checkpoints")
+RESULTS_FORMAT = 1
+OVERLAYS = "overlays"
+SHEET = re.compile(r"epoch-([1-9][0-9]*)\.jpg")
+TENSORBOARD = "tensorboard"
+# What a resumed run may change: how it goes on, which is then reported, and how it is carried out.
+MAY_STEER = ("lr", "min_lr", "clip_grad", "amp", "seed", "grad_accum_steps")
+MAY_CHANGE = (
+    *("epochs", "steps", "workers", "grad_checkpointing", "tf32", "compile", "max_skipped_steps"),
+    *("log_interval", "tensorboard", "checkpoint_minutes", "keep_checkpoints"),
+    *("probe", "probe_epochs", "probe_pictures"),
+)
 
 
 class SafeSaver(CheckpointSaver):
@@ -39,6 +49,12 @@ class SafeSaver(CheckpointSaver):
             if isinstance(error, RuntimeError | OSError):  # torch reports a full disk as either
                 raise XtraError(f"Cannot write {save_path}; is the disk full? ({first_line(error)})") from error
             raise
+
+    def save_last(self, epoch: int) -> None:
+        """Replace the last checkpoint and add no numbered one. `epoch` is the last that has finished."""
+        partial = os.path.join(self.checkpoint_dir, f"tmp{self.extension}")
+        self._save(partial, epoch)
+        self._replace(partial, os.path.join(self.checkpoint_dir, LAST))
 
 
 def _as_recorded(settings: Any) -> dict[str, Any]:
@@ -74,12 +90,12 @@ def _earlier_record(folder: Path) -> dict[str, Any]:
 class Run:
     """Checks a folder at once, and changes it only in `begin`, when everything else has loaded.
 
-    The caller holds the folder's lock.
+    The caller holds the folder's lock. `released` says that the run began in the first release, whose objective and
+    weight decay it keeps; `settings` are those to go on with.
     """
 
     def __init__(self, folder: Path, job: str, settings: Any, resume: bool = False, overwrite: bool = False) -> None:
         self.folder = folder
-        self.record = {"format": FORMAT_VERSION, "job": job, **_as_recorded(settings)}
         check_destination(folder, True, SETTINGS)
         self.earlier = _earlier_record(folder)
         self.resuming = resume and self.last.is_file()
@@ -87,12 +103,22 @@ class Run:
             raise XtraError(f"{folder} already holds a run. Pass --resume to continue it, or --overwrite.")
         if job in JOBS_WITH_RESULTS and not self._has_own_results():
             check_replaceable(folder, [RESULTS], ours=())
-        if self.resuming:
-            # A run that is older than a setting ran as its default does.
-            stored = _as_recorded(type(settings)()) | self.earlier
-            for key, value in self.record.items():
-                if key not in (*MAY_CHANGE, "format") and stored.get(key, value) != value:
-                    raise XtraError(f"Cannot resume {folder}: it has {key}={stored[key]!r}, not {value!r}.")
+        first_format = self.earlier.get("first_format", 1) if self.resuming else FORMAT_VERSION
+        self.released = first_format == 1
+        self.settings = settings.as_released(self.earlier) if self.released else settings
+        self.record = {"format": FORMAT_VERSION, "first_format": first_format, "job": job}
+        self.record |= _as_recorded(self.settings)
+        self.changes = self._compare() if self.resuming else []
+
+    def _compare(self) -> list[str]:
+        """Refuse settings that the run cannot go on with, and describe the changes that steer it."""
+        defaults = type(self.settings)()  # a run that is older than a setting ran as its default does
+        stored = _as_recorded(defaults.as_released(self.earlier) if self.released else defaults) | self.earlier
+        changed = {key: value for key, value in self.record.items() if stored.get(key, value) != value}
+        for key, value in changed.items():
+            if key not in (*MAY_STEER, *MAY_CHANGE, "format"):
+                raise XtraError(f"Cannot resume {self.folder}: it has {key}={stored[key]!r}, not {value!r}.")
+        return [f"{key} from {stored[key]} to {value}" for key, value in changed.items() if key in MAY_STEER]
 
     @property
     def last(self) -> Path:
@@ -114,8 +140,16 @@ class Run:
             )
         self.record["data"] = identity
 
-    def begin(self, epochs: range) -> None:
-        """Record the settings, and drop what an earlier run wrote from the first of `epochs` on."""
+    def sheet(self, epoch: int) -> Path:
+        """Where the overlays after an epoch go. Epochs count from 0, and the file's name from 1."""
+        return self.folder / OVERLAYS / f"epoch-{epoch + 1}.jpg"
+
+    def _stale_sheets(self, epoch: int) -> list[Path]:
+        matches = (SHEET.fullmatch(path.name) for path in (self.folder / OVERLAYS).glob("*"))
+        return [self.sheet(int(match[1]) - 1) for match in matches if match and int(match[1]) > epoch]
+
+    def begin(self, epochs: range, step: int = 0) -> None:
+        """Record the settings, and drop what an earlier run wrote from `step`, in the first of `epochs`, on."""
         matches = (NUMBERED.fullmatch(path.name) for path in self.folder.glob("checkpoint-*"))
         stale = {match[0]: int(match[1]) for match in matches if match and int(match[1]) >= epochs.start}
         ours = [name for name in stale if _record_in(self.folder / name)]
@@ -125,14 +159,16 @@ class Run:
             self.last.unlink(missing_ok=True)
         elif (self.folder / LOG).is_file():
             rows = map(_json_object, (self.folder / LOG).read_bytes().splitlines())
-            kept = [row for row in rows if row.get("epoch", epochs.start) < epochs.start]
+            kept = [row for row in rows if row.get("step", step) < step]
         for name in [*ours, RESULTS] if self._has_own_results() else ours:
             (self.folder / name).unlink()
+        for sheet in self._stale_sheets(epochs.start):
+            sheet.unlink()
         write_text(self.folder / SETTINGS, json.dumps(self.record, indent=2) + "\n")
         write_text(self.folder / LOG, "".join(json.dumps(row) + "\n" for row in kept))
 
     def save_results(self, scores: dict[str, Any]) -> None:
-        write_text(self.folder / RESULTS, json.dumps({"format": FORMAT_VERSION, **scores}, indent=2) + "\n")
+        write_text(self.folder / RESULTS, json.dumps({"format": RESULTS_FORMAT, **scores}, indent=2) + "\n")
 
     def log(self, row: dict[str, Any]) -> None:
         with (self.folder / LOG).open("a", encoding="utf-8") as file:

@@ -1,17 +1,18 @@
 """Running timm's own scripts, unmodified, with our models and our losses."""
 
 import argparse
-import dataclasses
 import importlib.util
 import logging
 import runpy
+import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import timm.utils
 import torch
 from timm.data import resolve_data_config
 from torch import Tensor
@@ -19,9 +20,15 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..data.augment import TwoViews, collate_views
 from ..errors import XtraError
+from ..models.checkpoints import FORMAT_VERSION, read_checkpoint
+from ..models.xtra_vit import XtraVisionTransformer
 from . import ranks
-from .loop import summarize
-from .task import ObjectiveSettings, XtraTask
+from .collapse import CollapseWatch
+from .labeller import choose_labeller
+from .objective import ObjectiveSettings
+from .student import fit_position_table
+from .tally import summarize
+from .task import XtraTask, require_factors
 from .teacher import FrozenTeacher
 
 _logger = logging.getLogger("xtra")
@@ -71,13 +78,40 @@ def _as_script(script: Path, args: Sequence[str]) -> Iterator[None]:
             raise XtraError(f"{script.name} needs the package {error.name}, which is not installed.") from error
 
 
+def _starts_trained(args: argparse.Namespace) -> bool:
+    return bool(args.pretrained or args.initial_checkpoint)
+
+
+class _WatchingSaver(timm.utils.CheckpointSaver):
+    """Warns of a collapse at each checkpoint. Of all that train.py makes, only its saver has the task and the flags."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.watch: CollapseWatch | None = None
+        model = None if self.task is None else timm.utils.unwrap_model(self.task.get_eval_model())
+        if isinstance(model, XtraVisionTransformer) and _starts_trained(self.args):
+            self.watch = watch = CollapseWatch(model, trained=True)
+            self.task.register_forward_pre_hook(lambda _, inputs: watch.see(inputs[0]))
+
+    def save_checkpoint(self, *args: Any, **options: Any) -> Any:
+        best = super().save_checkpoint(*args, **options)
+        for warning in [] if self.watch is None else self.watch.review():
+            _logger.warning("%s To keep the parts, lower --lr or --layer-decay, or add --xtra-loss.", warning)
+        return best
+
+
 def run_script(script: Path, args: Sequence[str]) -> None:
-    with _as_script(script, args):
+    with _as_script(script, args), _replaced(timm.utils, "CheckpointSaver", _WatchingSaver):
         runpy.run_path(str(script), run_name="__main__")
 
 
 class _LoggingTask(XtraTask):
     """The stock loop logs only the total loss, so this task keeps its own account."""
+
+    first_format = FORMAT_VERSION
+
+    def get_task_state(self, module: torch.nn.Module | None = None, ema: bool = False) -> dict[str, Any]:
+        return super().get_task_state(module, ema) | {"first_format": self.first_format}
 
     def start_epoch(self, epoch: int, log_interval: int) -> None:
         self.begin_step(epoch)
@@ -131,18 +165,36 @@ class _Hook:
         dataset.transform = TwoViews(dataset.transform, dataset.transform)
         return loader
 
+    def _first_format(self) -> int:
+        """1 for a run that began in the first release. It keeps that release's objective and weight decay."""
+        with suppress(XtraError):  # train.py also resumes from bare weights, and has its own words for a bad file
+            if self.args.resume and (state := read_checkpoint(Path(self.args.resume)).get("task_state")):
+                return state.get("first_format", 1)
+        return FORMAT_VERSION
+
     def create_task(self, model: Any, **options: Any) -> XtraTask:
         if self.use_labels and model.num_classes == 0:
             raise XtraError("The model has no classifier. Pass --num-classes, or --xtra-no-labels.")
-        settings, teacher = self.settings, None
-        if settings.train_maps is None:
-            trained = self.args.pretrained or self.args.initial_checkpoint
-            settings = dataclasses.replace(settings, train_maps=not trained)
+        require_factors(model)
+        args, settings, first_format = self.args, self.settings, self._first_format()
+        if first_format == 1 and settings.uses_labeller:
+            _logger.warning("This run began before there was a map loss, and goes on without one.")
+            settings = settings.without_map_loss()
+        trained = _starts_trained(args)
+        settings, pictures = settings.for_student(trained), resolve_data_config(vars(args), model=model)
+        if not (trained or args.resume or "pos_embed_grid" in args.model_kwargs):
+            fit_position_table(model, max(pictures["input_size"][1:]))
+        if model.in_chans == 1:  # as timm's loader does it
+            pictures |= {key: [statistics.mean(pictures[key])] for key in ("mean", "std")}
+        teacher = None
         if settings.teacher != "ema":
-            pictures = resolve_data_config(vars(self.args), model=model)
             teacher = FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
+        labeller = choose_labeller(model, trained, pictures, settings)
         criterion = self.stock.ClassificationTask(model=model, **options).criterion if self.use_labels else None
-        self.task = _LoggingTask(model, teacher, settings, criterion)
+        self.task = _LoggingTask(model, teacher, settings, criterion, labeller)
+        self.task.first_format = first_format
+        if first_format > 1:
+            self.task.decay_factors()
         return self.task
 
     def train_one_epoch(self, epoch: int, *args: Any, **options: Any) -> dict[str, float]:

@@ -3,12 +3,15 @@
 from typing import Any
 
 from ..errors import XtraError
+from ..models.checkpoints import read_checkpoint
 from ..models.fingerprint import backbone_state
+from ..models.heads import has_default_grid, match_head, set_head, set_position_grid
 from ..models.loading import has_weights, open_model
 from ..models.pretrained import adapt_patch_size, check_state
 from ..models.xtra_vit import XtraVisionTransformer
 from .base import train_last_blocks
-from .loop import VitSettings
+from .run import Run
+from .settings import VitSettings
 
 DINOV2_BY_WIDTH = {384: "facebook/dinov2-small", 768: "facebook/dinov2-base", 1024: "facebook/dinov2-large"}
 
@@ -18,7 +21,23 @@ def resolve_init(name: str, init: str | None) -> str:
     return init or ("pretrained" if has_weights(name) else "scratch")
 
 
-def build_student(settings: VitSettings, init: str) -> XtraVisionTransformer:
+def fit_position_table(vit: XtraVisionTransformer, size: int) -> None:
+    """For a student from scratch, which would otherwise learn DINOv2's large table through a resize."""
+    if has_default_grid(vit):
+        set_position_grid(vit, -(-size // max(vit.patch_embed.patch_size)))
+
+
+def _match_run(vit: XtraVisionTransformer, run: Run) -> None:
+    """The run may have begun when its model's name stood for another head, or with another position table."""
+    checkpoint = read_checkpoint(run.last)
+    if vit.hierarchical and not checkpoint["args"].xtra["built"]["args"].get("specialists"):
+        set_head(vit, 0)  # a segmenter's checkpoint has no head to tell by
+    state = checkpoint["state_dict"]
+    match_head(vit, state, next(key for key in state if key.endswith("factor_token")).removesuffix("factor_token"))
+
+
+def build_student(settings: VitSettings, init: str, run: Run | None = None) -> XtraVisionTransformer:
+    """The model with its first weights. If `run` is being resumed, it has the shapes of that run's checkpoint."""
     args: dict[str, Any] = {"drop_path_rate": settings.drop_path, "img_size": settings.size} | settings.model_args
     try:
         vit = open_model(settings.model, pretrained=init == "pretrained", **args).as_xtra()
@@ -33,6 +52,10 @@ def build_student(settings: VitSettings, init: str) -> XtraVisionTransformer:
         state = adapt_patch_size(backbone_state(open_model(repo).model), vit)
         check_state(state, backbone_state(vit), repo)
         vit.load_state_dict(state, strict=False)
+    if run is not None and run.resuming:
+        _match_run(vit, run)
+    elif init == "scratch" and "pos_embed_grid" not in args:
+        fit_position_table(vit, settings.size)
     train_last_blocks(vit, settings.trainable_blocks)
     vit.set_grad_checkpointing(settings.grad_checkpointing)
     return vit

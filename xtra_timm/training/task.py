@@ -1,52 +1,27 @@
-"""XTRA's objective (Eq. 10) as a timm task. `xtra pretrain` and the hook in timm's train.py both run it."""
+"""XTRA's objective (Eq. 10) and the map loss as a timm task, which `xtra pretrain` and the hook in train.py run."""
 
 import copy
-import math
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from timm.utils import unwrap_model
 from torch import Tensor, nn
 
-from ..configs.checked import Checked, NonNegative, Positive, Share, Size, Width
 from ..errors import XtraError
-from ..losses import factor_loss, info_nce_loss, volume_loss
+from ..losses import factor_loss, info_nce_loss, maps_loss, volume_loss
 from ..metrics.factors import orthogonality, usage
 from ..models.xtra_vit import FactorOutput, XtraVisionTransformer
 from .base import ModuleTask, ViTContainer
+from .collapse import CollapseWatch
+from .labeller import Labeller, patches_loss
+from .objective import ObjectiveSettings
 from .teacher import FrozenTeacher
 
-DEFAULT_TEACHER = "facebook/dinov2-base"
 
-
-@dataclass(frozen=True, kw_only=True)
-class ObjectiveSettings(Checked):
-    teacher: str = DEFAULT_TEACHER  # or "ema"
-    teacher_size: Size | None = None  # by default the teacher's own
-    teacher_momentum: Share = 0.996  # of an EMA teacher
-    distill_weight: NonNegative = 1.0
-    factor_weight: NonNegative = 0.45
-    volume_weight: NonNegative = 0.05
-    factor_form: Literal["log", "smooth_l1"] = "log"
-    volume_form: Literal["orthogonality", "svd", "logdet"] = "orthogonality"
-    temperature: Positive = 0.1
-    temperature_start: Positive | None = None  # rises linearly to `temperature`
-    temperature_warmup_epochs: NonNegative = 30.0
-    head_hidden_dim: Width = 2048
-    head_dim: Width = 256
-    train_maps: bool | None = None  # by default, unless the student starts with trained maps
-
-    def doubts(self, given: Collection[str]) -> Iterator[str]:
-        yield from super().doubts(given)
-        idle = "teacher_size" if self.teacher == "ema" else "teacher_momentum"
-        if idle in given:
-            yield f"{idle} has no effect with the teacher {self.teacher}."
-        if "temperature_warmup_epochs" in given and self.temperature_start is None:
-            yield "temperature_warmup_epochs has no effect without temperature_start."
-        if not (self.distill_weight or self.factor_weight or self.volume_weight):
-            yield "distill_weight, factor_weight and volume_weight are all 0, so these losses train nothing."
+def require_factors(vit: nn.Module) -> None:
+    if not isinstance(vit, XtraVisionTransformer):
+        raise XtraError(f"XTRA's losses need a model with factor tokens, and {type(vit).__name__} has none.")
 
 
 def _projection(dim: int, settings: ObjectiveSettings) -> nn.Module:
@@ -55,21 +30,50 @@ def _projection(dim: int, settings: ObjectiveSettings) -> nn.Module:
     return nn.Sequential(nn.Linear(dim, hidden), nn.GELU(), nn.Linear(hidden, settings.head_dim))
 
 
+class StudentOutput(NamedTuple):
+    out: FactorOutput
+    levels: list[Tensor]  # the maps [B, K, h, w], finest first
+    patches: Tensor  # [B, h, w, D], in the labeller's width
+    student: Tensor  # [B, head_dim]
+    teacher: Tensor  # [B, head_dim]
+    logits: Tensor | None
+
+
 class Student(ViTContainer):
     """Everything that has a gradient: the ViT and the projection heads."""
 
-    def __init__(self, vit: XtraVisionTransformer, teacher_dim: int | None, settings: ObjectiveSettings) -> None:
+    def __init__(
+        self,
+        vit: XtraVisionTransformer,
+        teacher_dim: int | None,
+        settings: ObjectiveSettings,
+        labeller_dim: int | None = None,
+    ) -> None:
         super().__init__()
         self.heads = nn.ModuleDict({"student": _projection(vit.embed_dim, settings)})
         if teacher_dim is not None:
             self.heads["teacher"] = _projection(teacher_dim, settings)
+        if labeller_dim is not None:
+            self.heads["patches"] = nn.Linear(vit.embed_dim, labeller_dim)
         self.vit = vit  # last, because timm takes the last two parameters for the classifier
 
-    def forward(self, x: Tensor, teacher: Tensor, classify: bool) -> tuple[FactorOutput, Tensor, Tensor, Tensor | None]:
-        features, out = self.vit.forward_both(x)
-        if "teacher" in self.heads:
-            teacher = self.heads["teacher"](teacher)
-        return out, self.heads["student"](out.cls), teacher, self.vit.forward_head(features) if classify else None
+    def train(self, mode: bool = True) -> "Student":
+        super().train(mode)
+        if not self.vit.factor_token.requires_grad:  # frozen stages have nothing to explore, and noise spoils the maps
+            self.vit.aggregations.eval()
+        return self
+
+    def forward(self, x: Tensor, teacher: Tensor, classify: bool) -> StudentOutput:
+        features, out, tree = self.vit.forward_all(x)
+        patches = out.patches.unflatten(1, out.maps.shape[2:])
+        return StudentOutput(
+            out,
+            tree.maps,
+            self.heads["patches"](patches) if "patches" in self.heads else patches,
+            self.heads["student"](out.cls),
+            self.heads["teacher"](teacher) if "teacher" in self.heads else teacher,
+            self.vit.forward_head(features) if classify else None,
+        )
 
 
 class XtraTask(ModuleTask):
@@ -80,7 +84,10 @@ class XtraTask(ModuleTask):
         teacher: A frozen teacher; or None, for an exponential moving average of the student.
         settings: The objective.
         criterion: A classification loss to add. Without one the labels are not read.
+        labeller: From `choose_labeller`. Without one there is no map loss.
     """
+
+    watch: CollapseWatch
 
     def __init__(
         self,
@@ -88,11 +95,13 @@ class XtraTask(ModuleTask):
         teacher: FrozenTeacher | None,
         settings: ObjectiveSettings,
         criterion: Callable[[Tensor, Tensor], Tensor] | None = None,
+        labeller: Labeller | None = None,
     ) -> None:
-        if not isinstance(vit, XtraVisionTransformer):
-            raise XtraError(f"XTRA's losses need a model with factor tokens, and {type(vit).__name__} has none.")
-        first = vit.factor_token
-        super().__init__(Student(vit, None if teacher is None else teacher.dim, settings).to(first))
+        require_factors(vit)
+        first, labeller_dim = vit.factor_token, None
+        if labeller is not None and settings.patches_weight and not labeller.is_copy:
+            labeller_dim = labeller.model.embed_dim
+        super().__init__(Student(vit, None if teacher is None else teacher.dim, settings, labeller_dim).to(first))
         self.settings, self.criterion, self.temperature = settings, criterion, settings.temperature
         # DDP stops at a parameter with no gradient.
         if criterion is None:
@@ -105,7 +114,28 @@ class XtraTask(ModuleTask):
                 vit.factor_token.requires_grad_(False)
                 vit.aggregations.requires_grad_(False)
         self.teacher = None if teacher is None else teacher.to(first)
+        self.labeller = None if labeller is None else labeller.to(first)
         self.average = copy.deepcopy(self.trainable_module).requires_grad_(False) if teacher is None else None
+        self.watch = CollapseWatch(vit, trained=settings.train_maps is False)
+
+    def decay_factors(self) -> None:
+        """Put under weight decay the matrices of those factor blocks that a loss trains. Call before the optimiser."""
+        settings, student = self.settings, self.trainable_module
+        trains_vectors = settings.factor_weight > 0 or settings.volume_weight > 0
+        has_map_loss = self.labeller is not None
+        stages_matter = has_map_loss if student.vit.hierarchical else student.vit.joint
+        trained = {
+            "readout.": trains_vectors,
+            "mixing.": settings.factor_weight > 0 or has_map_loss,
+            "aggregations.": trains_vectors or stages_matter,
+        }
+        student.decayed = tuple(block for block, is_trained in trained.items() if is_trained)
+
+    def compile(self, backend: str = "inductor", mode: str | None = None, **compile_kwargs: Any) -> Any:
+        for frozen in (self.teacher, self.labeller):
+            if frozen is not None:
+                frozen.compile(backend=backend, mode=mode, **compile_kwargs)
+        return super().compile(backend, mode, **compile_kwargs)
 
     def begin_step(self, epoch: float) -> None:
         start, end = self.settings.temperature_start, self.settings.temperature
@@ -121,37 +151,37 @@ class XtraTask(ModuleTask):
         assert self.teacher is not None
         return self.teacher(x)
 
+    def _label_terms(self, x: Tensor, result: StudentOutput) -> dict[str, Tensor]:
+        if self.labeller is None:
+            return {}
+        labels = self.labeller(x)
+        shared = [maps for maps in result.levels if maps.shape[1] in labels.maps]
+        terms = {"loss_maps": maps_loss(shared, [labels.maps[maps.shape[1]] for maps in shared])}
+        if self.settings.patches_weight:
+            terms["loss_patches"] = patches_loss(result.patches, labels.patches)
+        return terms
+
     def forward(self, input: Tensor, target: Tensor) -> dict[str, Tensor]:
         settings = self.settings
         first, second = input.chunk(2)
-        out, student, teacher, logits = self.trainable_module(second, self._teach(first), self.criterion is not None)
+        self.watch.see(second)
+        result = self.trainable_module(second, self._teach(first), self.criterion is not None)
+        out = result.out
         maps = out.maps.detach() if settings.train_maps is False else out.maps
         terms = {
-            "loss_distill": info_nce_loss(student, teacher, self.temperature, gather=True),
+            "loss_distill": info_nce_loss(result.student, result.teacher, self.temperature, gather=True),
             "loss_factor": factor_loss(out.patches, out.factors, maps, settings.factor_form),
             "loss_volume": volume_loss(out.factors, settings.volume_form),
+            **self._label_terms(second, result),
         }
-        weights = (settings.distill_weight, settings.factor_weight, settings.volume_weight)
+        weights = (getattr(settings, f"{name.removeprefix('loss_')}_weight") for name in terms)
         loss = torch.stack([weight * term for weight, term in zip(weights, terms.values())]).sum()
         if self.criterion is not None:
-            terms["loss_class"] = self.criterion(logits, target[len(first) :])
+            terms["loss_class"] = self.criterion(result.logits, target[len(first) :])
             loss = loss + terms["loss_class"]
         terms["orthogonality"] = orthogonality(out.factors.detach()).mean()
         terms |= {f"usage_{k}": share for k, share in enumerate(usage(out.maps))}
         return {"loss": loss} | {name: value.detach() for name, value in terms.items()}
-
-    def review_epoch(self, means: dict[str, float]) -> list[str]:
-        shares = [value for name, value in means.items() if name.startswith("usage_")]
-        count, warnings = len(shares), []
-        used = sum(share > 0.02 / count for share in shares)
-        if used <= max(1, count // 4):
-            warnings.append(f"Collapse: the maps use only {used} of {count} factors.")
-        cosine = means["orthogonality"] / math.sqrt(count * (count - 1))
-        if cosine > 0.9:
-            warnings.append(
-                f"Collapse: the factor tokens are nearly one vector (their typical cosine is {cosine:.2f})."
-            )
-        return warnings
 
     def update_ema(self, step: int | None = None) -> None:
         super().update_ema(step)

@@ -1,4 +1,4 @@
-"""A frozen teacher, which sees the student's pictures in its own size and normalisation."""
+"""Frozen models, which see the student's pictures in their own size and normalisation."""
 
 from typing import Any
 
@@ -11,36 +11,57 @@ from ..errors import XtraError
 from ..models.loading import ModelSource, open_model
 
 
-class FrozenTeacher(nn.Module):
-    """Gives the pooled features `[B, dim]` of a DINOv2 repository's model, or of any timm model."""
+class Frozen(nn.Module):
+    """Holds a model that never trains.
+
+    Args:
+        model: The model.
+        student: The data config that the pictures follow; or None, if they already suit the model.
+        size: The height and width at which the model reads them; or None, for their own.
+    """
 
     model: Any
     scale: Tensor
     shift: Tensor
 
+    def __init__(self, model: nn.Module, student: dict | None, size: tuple[int, ...] | None) -> None:
+        super().__init__()
+        self.model, self.size = model.eval().requires_grad_(False), size
+        scale, shift = torch.ones(1), torch.zeros(1)
+        if student is not None:
+            own = resolve_model_data_config(model)
+            channels = getattr(model, "in_chans", own["input_size"][0])
+            if len(student["mean"]) not in (1, channels):
+                raise XtraError(f"The teacher takes {channels} channels; the student {len(student['mean'])}.")
+            mean, std, own_mean, own_std = (
+                torch.tensor(config[key])[:channels] for config in (student, own) for key in ("mean", "std")
+            )
+            scale, shift = std / own_std, (mean - own_mean) / own_std
+        self.register_buffer("scale", scale[:, None, None], persistent=False)
+        self.register_buffer("shift", shift[:, None, None], persistent=False)
+
+    def train(self, mode: bool = True) -> "Frozen":
+        return super().train(False)
+
+    def adapt(self, x: Tensor) -> Tensor:
+        """The student's pictures `[B, C, H, W]` as the model wants them."""
+        if self.size is not None and x.shape[2:] != self.size:
+            x = F.interpolate(x.float(), self.size, mode="bicubic", antialias=True).to(x.dtype)
+        return x * self.scale + self.shift
+
+
+class FrozenTeacher(Frozen):
+    """Gives the pooled features `[B, dim]` of a DINOv2 repository's model, or of any timm model."""
+
     def __init__(self, source: ModelSource, student: dict, size: int | None = None) -> None:
         """`student` is the data config that the pictures follow. `size` overrides the teacher's own."""
-        super().__init__()
         model: Any = open_model(source).model
-        self.model = model.eval().requires_grad_(False)
-        own = resolve_model_data_config(self.model)
-        self.size = (size, size) if size else tuple(own["input_size"][1:])
-        if own["input_size"][0] != len(student["mean"]) and len(student["mean"]) != 1:
-            raise XtraError(f"The teacher takes {own['input_size'][0]} channels; the student {len(student['mean'])}.")
-        if self.size != tuple(own["input_size"][1:]) and hasattr(self.model, "set_input_size"):
+        own_size = tuple(resolve_model_data_config(model)["input_size"][1:])
+        super().__init__(model, student, (size, size) if size else own_size)
+        if self.size != own_size and hasattr(model, "set_input_size"):
             model.set_input_size(img_size=self.size)
-        mean, std, own_mean, own_std = (
-            torch.tensor(config[key])[:, None, None] for config in (student, own) for key in ("mean", "std")
-        )
-        self.register_buffer("scale", std / own_std, persistent=False)
-        self.register_buffer("shift", (mean - own_mean) / own_std, persistent=False)
         self.dim: int = getattr(model, "head_hidden_size", 0) or model.num_features
-
-    def train(self, mode: bool = True) -> "FrozenTeacher":
-        return super().train(False)
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[2:] != self.size:
-            x = F.interpolate(x.float(), self.size, mode="bicubic", antialias=True).to(x.dtype)
-        return self.model.forward_head(self.model.forward_features(x * self.scale + self.shift), pre_logits=True)
+        return self.model.forward_head(self.model.forward_features(self.adapt(x)), pre_logits=True)

@@ -1,0 +1,60 @@
+"""The settings of XTRA's objective, which `xtra pretrain` and the hook in timm's train.py share."""
+
+import dataclasses
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from ..configs.checked import Checked, NonNegative, Positive, Share, Size, Width
+
+DEFAULT_TEACHER = "facebook/dinov2-base"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectiveSettings(Checked):
+    teacher: str = DEFAULT_TEACHER  # or "ema"
+    teacher_size: Size | None = None  # by default the teacher's own
+    teacher_momentum: Share = 0.996  # of an EMA teacher
+    distill_weight: NonNegative = 1.0
+    factor_weight: NonNegative = 0.45
+    volume_weight: NonNegative = 0.05
+    maps_weight: NonNegative = 10.0  # 0 gives the paper's objective
+    patches_weight: NonNegative = 0.0
+    maps_teacher: str | None = None  # see `choose_labeller`
+    maps_teacher_size: Size | None = None  # by default the student's
+    factor_form: Literal["log", "smooth_l1"] = "log"
+    volume_form: Literal["orthogonality", "svd", "logdet"] = "orthogonality"
+    temperature: Positive = 0.1
+    temperature_start: Positive | None = None  # rises linearly to `temperature`
+    temperature_warmup_epochs: NonNegative = 30.0
+    head_hidden_dim: Width = 2048
+    head_dim: Width = 256
+    train_maps: bool | None = None  # by default, unless the student starts with trained maps and keeps them
+
+    @property
+    def uses_labeller(self) -> bool:
+        return self.maps_weight > 0
+
+    def without_map_loss(self) -> Self:
+        return dataclasses.replace(self, maps_weight=0.0, maps_teacher=None, maps_teacher_size=None)
+
+    def for_student(self, trained: bool) -> Self:
+        """Settle `train_maps`, for a student that starts with `trained` maps or without."""
+        if self.train_maps is not None:
+            return self
+        # Eq. 3 rewards maps that fit each picture, so trained ones change only to follow another model's.
+        relearns = self.uses_labeller and self.maps_teacher is not None
+        return dataclasses.replace(self, train_maps=relearns or not trained)
+
+    def doubts(self, given: Collection[str]) -> Iterator[str]:
+        yield from super().doubts(given)
+        idle = "teacher_size" if self.teacher == "ema" else "teacher_momentum"
+        if idle in given:
+            yield f"{idle} has no effect with the teacher {self.teacher}."
+        if "temperature_warmup_epochs" in given and self.temperature_start is None:
+            yield "temperature_warmup_epochs has no effect without temperature_start."
+        for name in ("maps_teacher", "maps_teacher_size", "patches_weight"):
+            if name in given and not self.uses_labeller:
+                yield f"{name} has no effect while maps_weight is 0."
+        if not (self.distill_weight or self.factor_weight or self.volume_weight or self.maps_weight):
+            yield "distill_weight, factor_weight, volume_weight and maps_weight are all 0, so nothing trains."
