@@ -1,4 +1,7 @@
-"""The base model's time and memory against timm's ViT-B/16 with layer scale, as ratios within one run."""
+"""The base model's time and memory against timm's ViT-B/16 with layer scale, as ratios within one run.
+
+With --loop, a step of the training loop against a bare forward pass, backward pass and update.
+"""
 
 import functools
 import resource
@@ -13,6 +16,7 @@ import timm
 import torch
 import torch.nn.functional as F
 from common import BASE, Results, arguments
+from loop_step import loop_ratio
 from torch.profiler import profile
 
 from xtra_timm.losses import factor_loss, volume_loss
@@ -78,7 +82,13 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=12, help="of training steps; inference takes twice as many")
     parser.add_argument("--no-training", action="store_true", help="measure inference alone")
     parser.add_argument("--memory-of", choices=STEPS, help="print one step's peak memory, and stop")
+    parser.add_argument("--loop", metavar="RECIPE", help="time the loop alone, with this recipe of `xtra pretrain`")
     args = parser.parse_args()
+    if args.loop:
+        results = Results("speed", args.fresh)
+        if results.lacks(key := f"{args.device} {args.loop} batch {args.batch_size}: loop"):
+            results[key] = loop_ratio(args.loop, args.batch_size, args.rounds, args.device)
+        sys.exit()
     dtype = getattr(torch, args.dtype)
     x = torch.randn(args.batch_size, 3, 224, 224).to(args.device, dtype)
     if args.memory_of:

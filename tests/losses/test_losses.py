@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from xtra_timm import XtraError
-from xtra_timm.losses import factor_loss, info_nce_loss, volume_loss
+from xtra_timm.losses import factor_loss, info_nce_loss, maps_loss, volume_loss
 
 
 def unit(x):
@@ -36,6 +36,35 @@ def test_factor_loss_is_equation_3(form):
         huber = torch.where(errors.abs() < 1, errors**2 / 2, errors.abs() - 0.5)
         total += 0.5 * math.log((errors**2).sum() / 6 + 1e-6) if form == "log" else huber.sum() / 6
     assert float(factor_loss(patches, factors, maps, form)) == pytest.approx(float(total) / 3, abs=1e-5)
+
+
+def levels(side=2):
+    return [(3 * torch.randn(2, count, side, side)).softmax(dim=1) for count in (6, 3)]
+
+
+def test_maps_loss_is_the_mean_divergence_over_levels_and_patches():
+    student, teacher, means = levels(), levels(), []
+    for ours, theirs in zip(student, teacher):
+        pairs = zip(ours.movedim(1, 3).flatten(0, 2).tolist(), theirs.movedim(1, 3).flatten(0, 2).tolist())
+        means.append(sum(t * math.log(t / s) for own, wanted in pairs for s, t in zip(own, wanted)) / 8)
+    assert float(maps_loss(student, teacher, eps=0)) == pytest.approx(sum(means) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_maps_loss_is_least_at_the_teachers_maps_on_any_grid(seed):
+    torch.manual_seed(seed)
+    flat = levels(1)
+    student, teacher = ([level.expand(-1, -1, *grid) for level in flat] for grid in torch.randint(1, 9, (2, 2)))
+    assert float(maps_loss(student, teacher)) == pytest.approx(0, abs=1e-5)
+    assert maps_loss([level.roll(1, dims=1) for level in student], teacher) > 0.01  # it tells the parts' identity
+
+
+def test_one_hot_maps_have_a_finite_gradient_and_the_teacher_none():
+    student, teacher = (F.one_hot(torch.tensor([[[k]]]), 3).movedim(3, 1).half().requires_grad_() for k in (0, 1))
+    wide = student.float()
+    wide.retain_grad()
+    maps_loss([wide], [teacher]).backward()
+    assert wide.grad.isfinite().all() and wide.grad[0, 1] < 0 and teacher.grad is None
 
 
 def test_patches_are_only_targets():
@@ -72,7 +101,8 @@ def test_half_precision_and_autocast_change_nothing(dtype):
     inputs.append(F.softmax(torch.randn(2, 8, 500), dim=1).to(dtype))
 
     def losses(p, f, w):
-        return torch.stack([factor_loss(p, f, w), volume_loss(f), info_nce_loss(p[0], p[1])])
+        maps = maps_loss([w[..., None]], [w.flip(0)[..., None]])
+        return torch.stack([factor_loss(p, f, w), volume_loss(f), info_nce_loss(p[0], p[1]), maps])
 
     with torch.autocast("cpu", dtype):
         half = losses(*inputs)
@@ -83,6 +113,8 @@ def test_bad_input():
     patches, factors, maps = mixture()
     with pytest.raises(XtraError, match="do not fit"):
         factor_loss(patches, factors, maps.transpose(1, 3))
+    with pytest.raises(XtraError, match="same levels"):
+        maps_loss(levels(), levels()[::-1])
     with pytest.raises(XtraError, match="logdet"):
         volume_loss(factors, "gram")
     with pytest.raises(XtraError, match=r"\[B, D\]"):

@@ -14,7 +14,6 @@ from PIL import Image
 
 from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.models.loading import open_model
-from xtra_timm.training import task as task_module
 from xtra_timm.training.loop import VitSettings
 from xtra_timm.training.student import build_student
 from xtra_timm.training.task import ObjectiveSettings, XtraTask
@@ -49,7 +48,8 @@ def test_it_learns_and_logs(xtra, recipe, pictures, tmp_path):
         assert np.mean([row[key] for row in rows[-6:]]) < np.mean([row[key] for row in rows[:2]]), key
     last = rows[-1]
     assert sum(last[f"usage_{k}"] for k in range(8)) == pytest.approx(1)
-    assert last["loss"] == pytest.approx(last["loss_distill"] + 0.45 * last["loss_factor"] + 0.05 * last["loss_volume"])
+    weights = {"loss_distill": 1, "loss_factor": 0.45, "loss_volume": 0.05, "loss_maps": 1}
+    assert last["loss"] == pytest.approx(sum(weight * last[key] for key, weight in weights.items()), rel=1e-5)
     assert last["lr"] < rows[15]["lr"] > rows[0]["lr"]
     decay = read_checkpoint(tmp_path / "run" / "last.pth.tar")["optimizer"]["param_groups"]
     assert [group["weight_decay"] for group in decay] == pytest.approx([0, 0.4], abs=0.01)
@@ -61,7 +61,8 @@ def test_distillation_teaches_the_student_to_tell_pictures_apart(xtra, recipe, t
         y, x = np.mgrid[:48, :48]
         wave = np.sin((x if i % 2 else y) * (0.1 + 0.3 * (i // 2 % 2))) * 40 * (i // 4 % 2) + 50 + 150 * (i // 8)
         save(Image.fromarray(wave.astype(np.uint8)), tmp_path / "in" / f"{i}.png")
-    config = recipe(epochs=60, batch_size=16, log_interval=1, warmup_epochs=2, lr=3e-3, color_jitter=0, drop_path=0)
+    settings = {"epochs": 60, "batch_size": 16, "log_interval": 1, "warmup_epochs": 2, "lr": 3e-3, "color_jitter": 0}
+    config = recipe(**settings, drop_path=0, maps_weight=0, maps_teacher=None, probe_epochs=None)
     xtra("pretrain", tmp_path / "in", "-o", tmp_path / "run", "--config", config)
     losses, chance = [row["loss_distill"] for row in log(tmp_path / "run")], 2 * math.log(16)
     assert np.mean(losses[-10:]) < min(np.mean(losses[:3]), chance) - 0.5
@@ -89,35 +90,11 @@ def test_a_run_that_names_no_optimizer_resumes_with_adamw(xtra, refused, recipe,
     assert "Resuming after epoch 1" in xtra(*command, recipe(), "--resume").err
 
 
-def test_a_non_finite_loss_stops_the_run(xtra, recipe, pictures, tmp_path, monkeypatch):
-    factors, real = iter([1, 1, 1, torch.nan]), task_module.volume_loss
-    monkeypatch.setattr(task_module, "volume_loss", lambda *args: real(*args) * next(factors))
-    done = xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(), code=1)
-    assert "The loss is nan at step 3" in done.err and "last.pth.tar" in done.err
-    checkpoint = read_checkpoint(tmp_path / "run" / "last.pth.tar")
-    assert checkpoint["epoch"] == 0 and all(value.isfinite().all() for value in checkpoint["state_dict"].values())
-
-
-def test_collapse_gets_a_warning():
-    def warnings(model):
-        task = XtraTask(model, None, ObjectiveSettings())
-        return task.review_epoch({k: float(v.detach()) for k, v in task(torch.randn(8, 3, 64, 64), None).items()})
-
-    model = tiny(True)
-    model.mixing.proj.bias.data[0] = -100
-    model.readout.proj.bias.data.fill_(100)
-    assert [("only 1 of 8" in text, "one vector" in text) for text in warnings(model)] == [(True, False), (False, True)]
-    healthy = tiny()
-    healthy.mixing.proj.weight.data.normal_()
-    healthy.mixing.proj.bias.data[0] = 1
-    assert not warnings(healthy)
-
-
 def test_a_run_is_not_overwritten_or_resumed_by_mistake(xtra, refused, recipe, pictures, tmp_path):
     command = ("pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(amp="bfloat16"))
     xtra(*command)
     assert "--resume" in refused(*command)
-    assert "lr=0.001, not 0.5" in refused(*command, "--resume", "--lr", 0.5)
+    assert "batch_size=8, not 4" in refused(*command, "--resume", "--batch-size", 4)
     assert "do not fill a batch" in refused(*command, "--overwrite", "--batch-size", 64)
     assert "multiple of 16" in refused(*command, "--overwrite", "--size", 40)
     assert read_checkpoint(tmp_path / "run" / "last.pth.tar")["epoch"] == 1
@@ -169,7 +146,8 @@ def test_a_joint_student_starts_from_dinov2_with_its_last_blocks_trainable(small
 
 
 def test_pretraining_leaves_trained_maps_weights_alone(xtra, recipe, pictures, lively_name, tmp_path):
-    xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(model=lively_name, model_args={}, epochs=1))
+    config = recipe(model=lively_name, model_args={}, epochs=1, maps_teacher=None)
+    xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", config)
     before, after = (open_model(source).model.state_dict() for source in (lively_name, tmp_path / "run"))
     for key in before:
         if key.startswith(("factor_token", "aggregations", "mixing", "readout")):

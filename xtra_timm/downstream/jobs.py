@@ -63,11 +63,10 @@ def _backbone(settings: FinetuneSettings, run: Run) -> XtraVisionTransformer:
     return vit
 
 
-def _watch(
-    vit: XtraVisionTransformer, validation: list[Path], settings: FinetuneSettings, device: torch.device
-) -> CollapseWatch | None:
+def _watch(vit: XtraVisionTransformer, validation: list[Path], run: Run, device: torch.device) -> CollapseWatch | None:
     """The pyramid prunes the layers that make the maps, so this watches a twin that shares all its parameters."""
-    if settings.init != "pretrained" or ranks.rank() != 0:
+    settings = run.settings
+    if settings.init != "pretrained" or run.released or ranks.rank() != 0:  # a released run's head is not at hand
         return None
     twin = copy.deepcopy(vit.to(device), {id(parameter): parameter for parameter in vit.parameters()})
     watch, preprocess = CollapseWatch(twin, trained=True), Preprocess.for_model(vit, min(settings.size, WATCH_SIZE))
@@ -108,7 +107,7 @@ def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.dev
     run.use_data(identity_of([*(sample.path for sample in data.train), *data.train_annotations], data.part_names))
     _check_readable([sample.path for sample in data.test])
     vit = _backbone(settings, run)
-    watch = _watch(vit, [sample.path for sample in data.test], settings, device)
+    watch = _watch(vit, [sample.path for sample in data.test], run, device)
     head: dict[str, Any] = {"class_names": data.part_names, "channels": settings.channels, "size": settings.size}
     description = describe_model(vit) | {"head": head}
     model = Segmenter(vit, **head).to(device)
@@ -140,7 +139,7 @@ def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.devi
     run.use_data(identity_of([files["train"], *(image.path for image in train.images)]))
     _check_readable([image.path for image in test.images])
     vit = _backbone(settings, run)
-    watch = _watch(vit, [image.path for image in test.images], settings, device)
+    watch = _watch(vit, [image.path for image in test.images], run, device)
     head: dict[str, Any] = {"class_names": ["background", *(train.categories[i] for i in ids)]}
     head |= {"channels": settings.channels, "size": settings.size, "proposals": settings.proposals}
     description = describe_model(vit) | {"head": head}

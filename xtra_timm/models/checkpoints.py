@@ -87,6 +87,12 @@ def _rebuild_from_train_py(flags: argparse.Namespace, args: dict[str, Any]) -> A
     return model
 
 
+def _started_trained(record: dict[str, Any]) -> bool:
+    """The first release did not record it, and had no joint weights."""
+    usual = "scratch" if record["model"].endswith("_joint") else "pretrained"
+    return (record.get("started_as") or record.get("init") or usual) == "pretrained"
+
+
 def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The timm model that a checkpoint holds, and its provenance. The arguments are those of `open_model`."""
     checkpoint = read_checkpoint(path)
@@ -111,6 +117,6 @@ def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str,
     provenance["weights"] = f"{which} of {path.name}, after epoch {checkpoint.get('epoch', 0) + 1}"
     if ours and "teacher" in ours:
         provenance["teacher"] = ours["teacher"]
-    if ours and ours["job"] == "pretrain" and ours.get("init") not in ("scratch", "dinov2") and ours["model"]:
+    if ours and ours["job"] == "pretrain" and _started_trained(ours):
         provenance["started_from"] = ours["model"]
     return model, provenance

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from ..configs.checked import Checked, NonNegative, Positive, Share, Size, Width
 
 DEFAULT_TEACHER = "facebook/dinov2-base"
+HOLDING_WEIGHT = 100.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +19,8 @@ class ObjectiveSettings(Checked):
     distill_weight: NonNegative = 1.0
     factor_weight: NonNegative = 0.45
     volume_weight: NonNegative = 0.05
-    maps_weight: NonNegative = 10.0  # 0 gives the paper's objective
-    patches_weight: NonNegative = 0.0
+    maps_weight: NonNegative = 1.0  # 0 gives the paper's objective
+    patches_weight: NonNegative | None = None  # by default `HOLDING_WEIGHT` if the student labels itself, or else 0
     maps_teacher: str | None = None  # see `choose_labeller`
     maps_teacher_size: Size | None = None  # by default the student's
     factor_form: Literal["log", "smooth_l1"] = "log"
@@ -36,15 +37,21 @@ class ObjectiveSettings(Checked):
         return self.maps_weight > 0
 
     def without_map_loss(self) -> Self:
-        return dataclasses.replace(self, maps_weight=0.0, maps_teacher=None, maps_teacher_size=None)
+        return dataclasses.replace(
+            self, maps_weight=0.0, patches_weight=None, maps_teacher=None, maps_teacher_size=None
+        )
 
     def for_student(self, trained: bool) -> Self:
-        """Settle `train_maps`, for a student that starts with `trained` maps or without."""
-        if self.train_maps is not None:
-            return self
+        """Settle `train_maps` and `patches_weight`, for a student that starts with `trained` maps or without."""
         # Eq. 3 rewards maps that fit each picture, so trained ones change only to follow another model's.
-        relearns = self.uses_labeller and self.maps_teacher is not None
-        return dataclasses.replace(self, train_maps=relearns or not trained)
+        learns = not trained or (self.uses_labeller and self.maps_teacher is not None)
+        # Maps of the training pictures say nothing of other kinds of object. Holding the patches keeps those too.
+        holding = 0.0 if learns else HOLDING_WEIGHT
+        return dataclasses.replace(
+            self,
+            train_maps=learns if self.train_maps is None else self.train_maps,
+            patches_weight=holding if self.patches_weight is None else self.patches_weight,
+        )
 
     def doubts(self, given: Collection[str]) -> Iterator[str]:
         yield from super().doubts(given)

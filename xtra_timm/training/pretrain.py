@@ -1,10 +1,9 @@
 """`xtra pretrain`: the paper's training without labels."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
 from PIL import Image
@@ -20,7 +19,6 @@ from ..data.preprocess import Preprocess, check_square
 from ..data.training_sets import Unlabelled, identity_of_set, unlabelled_dataset
 from ..errors import XtraError
 from ..models.checkpoints import describe_model
-from ..models.loading import is_registered
 from . import ranks
 from .batches import make_loader, pass_size
 from .labeller import choose_labeller
@@ -50,12 +48,8 @@ class PretrainSettings(VitSettings, ObjectiveSettings):
     probe_epochs: Count | None = 5  # between probes, and between sheets of overlays
     probe_pictures: Count = 5000  # at most, from each split
 
-    def as_released(self, record: dict[str, Any]) -> Self:
-        settings = self.without_map_loss()
-        if "specialists" not in record.get("model_args", {}):  # the paper's recipe now has to say that it has none
-            args = {key: value for key, value in self.model_args.items() if (key, value) != ("specialists", 0)}
-            settings = dataclasses.replace(settings, model_args=args)
-        return settings
+    def as_released(self) -> Self:
+        return self.without_map_loss()
 
     def doubts(self, given: Collection[str]) -> Iterator[str]:
         yield from super().doubts(given)
@@ -78,6 +72,17 @@ def pretrain(
     overwrite: bool,
     make_probe: MakeProbe | None = None,
 ) -> None:
+    """Train a student, and leave the run in a folder.
+
+    Args:
+        data: Where the pictures are; see `unlabelled_dataset`.
+        folder: For the run.
+        settings: The recipe.
+        device: By default the best that there is.
+        resume: Continue the run in the folder, if there is one.
+        overwrite: Replace it.
+        make_probe: Such as `TrainingProbe`. Without it there are no kNN scores and no sheets.
+    """
     if settings.batch_size < 2 * settings.grad_accum_steps:
         passes = " in each of its passes" if settings.grad_accum_steps > 1 else ""
         raise XtraError(f"A contrastive loss needs a batch of at least 2{passes}.")
@@ -89,19 +94,8 @@ def pretrain(
             _pretrain(data, run, rank_device, make_probe)
 
 
-def _resolve_init(run: Run) -> str:
-    """A resumed run keeps its start, though its model's name may have gained weights since."""
-    name, init = run.settings.model, run.settings.init
-    if run.resuming and "started_as" in run.earlier:
-        init = run.earlier["started_as"]
-    elif run.released and init is None and is_registered(name) and name.endswith("_joint"):
-        init = "scratch"
-    run.record["started_as"] = resolve_init(name, init)
-    return run.record["started_as"]
-
-
 def _pretrain(data: str, run: Run, device: torch.device, make_probe: MakeProbe | None) -> None:
-    init = _resolve_init(run)
+    init = run.record["started_as"] = resolve_init(run.settings.model, run.settings.init)
     settings: PretrainSettings = run.settings.for_student(trained=init == "pretrained")
     readers = max(1, settings.workers) * ranks.world_size()
     dataset = unlabelled_dataset(

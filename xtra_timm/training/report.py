@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from .._files import atomic_file
 from ..errors import require
 from .run import TENSORBOARD, Run
 
@@ -43,8 +42,7 @@ class Reporter:
                 self.board.add_scalar(name.replace("usage_", "usage/"), value, step)
 
     def show(self, epoch: int, step: int, sheet: Image.Image) -> None:
-        with atomic_file(self.run.sheet(epoch)) as partial:
-            sheet.save(partial, "JPEG", quality=90)
+        self.run.save_sheet(epoch, sheet)
         if self.board is not None:
             self.board.add_image("overlays", np.array(sheet), step, dataformats="HWC")
 

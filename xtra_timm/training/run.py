@@ -5,13 +5,15 @@ import dataclasses
 import json
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from timm.utils import CheckpointSaver
 
-from .._files import check_destination, check_replaceable, sync, write_text
+from .._files import atomic_file, check_destination, check_replaceable, sync, write_text
 from ..errors import XtraError, first_line
 from ..models.checkpoints import FORMAT_VERSION, LAST, read_checkpoint
 
@@ -23,7 +25,8 @@ JOBS_WITH_RESULTS = ("segment", "detect")
 NUMBERED = re.compile(r"checkpoint-(0|[1-9][0-9]*)\.pth\.tar")
 RESULTS_FORMAT = 1
 OVERLAYS = "overlays"
-SHEET = re.compile(r"epoch-([1-9][0-9]*)\.jpg")
+SHEET = re.compile(OVERLAYS + r"/epoch-(0|[1-9][0-9]*)\.jpg")
+SHEET_MARK = b"xtra"  # the JPEG's comment
 TENSORBOARD = "tensorboard"
 # What a resumed run may change: how it goes on, which is then reported, and how it is carried out.
 MAY_STEER = ("lr", "min_lr", "clip_grad", "amp", "seed", "grad_accum_steps")
@@ -76,6 +79,12 @@ def _record_in(checkpoint: Path) -> dict[str, Any]:
     return {}
 
 
+def _is_our_sheet(path: Path) -> bool:
+    with suppress(OSError), Image.open(path) as picture:
+        return picture.info.get("comment") == SHEET_MARK
+    return False
+
+
 def _earlier_record(folder: Path) -> dict[str, Any]:
     """The settings of the run in a folder. If run.json is damaged, the checkpoint still has them."""
     if not (folder / SETTINGS).is_file():
@@ -105,7 +114,7 @@ class Run:
             check_replaceable(folder, [RESULTS], ours=())
         first_format = self.earlier.get("first_format", 1) if self.resuming else FORMAT_VERSION
         self.released = first_format == 1
-        self.settings = settings.as_released(self.earlier) if self.released else settings
+        self.settings = settings.as_released() if self.released else settings
         self.record = {"format": FORMAT_VERSION, "first_format": first_format, "job": job}
         self.record |= _as_recorded(self.settings)
         self.changes = self._compare() if self.resuming else []
@@ -113,7 +122,7 @@ class Run:
     def _compare(self) -> list[str]:
         """Refuse settings that the run cannot go on with, and describe the changes that steer it."""
         defaults = type(self.settings)()  # a run that is older than a setting ran as its default does
-        stored = _as_recorded(defaults.as_released(self.earlier) if self.released else defaults) | self.earlier
+        stored = _as_recorded(defaults.as_released() if self.released else defaults) | self.earlier
         changed = {key: value for key, value in self.record.items() if stored.get(key, value) != value}
         for key, value in changed.items():
             if key not in (*MAY_STEER, *MAY_CHANGE, "format"):
@@ -140,20 +149,18 @@ class Run:
             )
         self.record["data"] = identity
 
-    def sheet(self, epoch: int) -> Path:
-        """Where the overlays after an epoch go. Epochs count from 0, and the file's name from 1."""
-        return self.folder / OVERLAYS / f"epoch-{epoch + 1}.jpg"
-
-    def _stale_sheets(self, epoch: int) -> list[Path]:
-        matches = (SHEET.fullmatch(path.name) for path in (self.folder / OVERLAYS).glob("*"))
-        return [self.sheet(int(match[1]) - 1) for match in matches if match and int(match[1]) > epoch]
+    def _stale(self, pattern: re.Pattern[str], epochs: range, is_ours: Callable[[Path], Any]) -> list[str]:
+        """Our files for these epochs and later ones. A user's file under the name of one of these is refused."""
+        paths = [*self.folder.glob("*"), *(self.folder / OVERLAYS).glob("*")]
+        matches = (pattern.fullmatch(path.relative_to(self.folder).as_posix()) for path in paths)
+        stale = {match[0]: int(match[1]) for match in matches if match and int(match[1]) >= epochs.start}
+        ours = [name for name in stale if is_ours(self.folder / name)]
+        check_replaceable(self.folder, [name for name, epoch in stale.items() if epoch in epochs], ours)
+        return ours
 
     def begin(self, epochs: range, step: int = 0) -> None:
         """Record the settings, and drop what an earlier run wrote from `step`, in the first of `epochs`, on."""
-        matches = (NUMBERED.fullmatch(path.name) for path in self.folder.glob("checkpoint-*"))
-        stale = {match[0]: int(match[1]) for match in matches if match and int(match[1]) >= epochs.start}
-        ours = [name for name in stale if _record_in(self.folder / name)]
-        check_replaceable(self.folder, [name for name, epoch in stale.items() if epoch in epochs], ours)
+        ours = self._stale(NUMBERED, epochs, _record_in) + self._stale(SHEET, epochs, _is_our_sheet)
         kept = []
         if not self.resuming:
             self.last.unlink(missing_ok=True)
@@ -162,13 +169,15 @@ class Run:
             kept = [row for row in rows if row.get("step", step) < step]
         for name in [*ours, RESULTS] if self._has_own_results() else ours:
             (self.folder / name).unlink()
-        for sheet in self._stale_sheets(epochs.start):
-            sheet.unlink()
         write_text(self.folder / SETTINGS, json.dumps(self.record, indent=2) + "\n")
         write_text(self.folder / LOG, "".join(json.dumps(row) + "\n" for row in kept))
 
     def save_results(self, scores: dict[str, Any]) -> None:
         write_text(self.folder / RESULTS, json.dumps({"format": RESULTS_FORMAT, **scores}, indent=2) + "\n")
+
+    def save_sheet(self, epoch: int, sheet: Image.Image) -> None:
+        with atomic_file(self.folder / OVERLAYS / f"epoch-{epoch}.jpg") as partial:
+            sheet.save(partial, "JPEG", quality=90, comment=SHEET_MARK)
 
     def log(self, row: dict[str, Any]) -> None:
         with (self.folder / LOG).open("a", encoding="utf-8") as file:

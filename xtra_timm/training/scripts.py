@@ -108,10 +108,10 @@ def run_script(script: Path, args: Sequence[str]) -> None:
 class _LoggingTask(XtraTask):
     """The stock loop logs only the total loss, so this task keeps its own account."""
 
-    first_format = FORMAT_VERSION
+    origin: dict[str, Any]  # how the run began; see `_Hook._origin`
 
     def get_task_state(self, module: torch.nn.Module | None = None, ema: bool = False) -> dict[str, Any]:
-        return super().get_task_state(module, ema) | {"first_format": self.first_format}
+        return super().get_task_state(module, ema) | self.origin
 
     def start_epoch(self, epoch: int, log_interval: int) -> None:
         self.begin_step(epoch)
@@ -165,22 +165,29 @@ class _Hook:
         dataset.transform = TwoViews(dataset.transform, dataset.transform)
         return loader
 
-    def _first_format(self) -> int:
-        """1 for a run that began in the first release. It keeps that release's objective and weight decay."""
-        with suppress(XtraError):  # train.py also resumes from bare weights, and has its own words for a bad file
-            if self.args.resume and (state := read_checkpoint(Path(self.args.resume)).get("task_state")):
-                return state.get("first_format", 1)
-        return FORMAT_VERSION
+    def _origin(self) -> dict[str, Any]:
+        """The format that the run began in, and whether with trained weights. Its objective depends on both."""
+        origin = {"first_format": FORMAT_VERSION, "started_trained": _starts_trained(self.args)}
+        stored = None
+        if self.args.resume:
+            with suppress(XtraError):  # train.py also resumes from bare weights, and has its own words for a bad file
+                stored = read_checkpoint(Path(self.args.resume)).get("task_state")
+        if not stored:
+            return origin
+        if stored.get("started_trained", origin["started_trained"]) != origin["started_trained"]:
+            began = "with" if stored["started_trained"] else "without"
+            raise XtraError(f"The run began {began} --pretrained or --initial-checkpoint. Resume it in the same way.")
+        return origin | {"first_format": stored.get("first_format", 1)}
 
     def create_task(self, model: Any, **options: Any) -> XtraTask:
         if self.use_labels and model.num_classes == 0:
             raise XtraError("The model has no classifier. Pass --num-classes, or --xtra-no-labels.")
         require_factors(model)
-        args, settings, first_format = self.args, self.settings, self._first_format()
-        if first_format == 1 and settings.uses_labeller:
+        args, settings, origin = self.args, self.settings, self._origin()
+        released, trained = origin["first_format"] == 1, origin["started_trained"]
+        if released and settings.uses_labeller:
             _logger.warning("This run began before there was a map loss, and goes on without one.")
             settings = settings.without_map_loss()
-        trained = _starts_trained(args)
         settings, pictures = settings.for_student(trained), resolve_data_config(vars(args), model=model)
         if not (trained or args.resume or "pos_embed_grid" in args.model_kwargs):
             fit_position_table(model, max(pictures["input_size"][1:]))
@@ -192,8 +199,8 @@ class _Hook:
         labeller = choose_labeller(model, trained, pictures, settings)
         criterion = self.stock.ClassificationTask(model=model, **options).criterion if self.use_labels else None
         self.task = _LoggingTask(model, teacher, settings, criterion, labeller)
-        self.task.first_format = first_format
-        if first_format > 1:
+        self.task.origin = origin
+        if not released:
             self.task.decay_factors()
         return self.task
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from ..configs.checked import (
     BatchSize,
@@ -57,8 +57,8 @@ class LoopSettings(Checked):
         if self.optimizer == "muon" and self.layer_decay is not None:
             raise XtraError("layer_decay needs the optimizer adamw.")
 
-    def as_released(self, record: dict[str, Any]) -> Self:
-        """These settings as the first release understood them, for resuming its run with that `record`."""
+    def as_released(self) -> Self:
+        """These settings as the first release understood them, for resuming one of its runs."""
         return self
 
     def doubts(self, given: Collection[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from ..errors import XtraError
 from ..models.checkpoints import read_checkpoint
 from ..models.fingerprint import backbone_state
 from ..models.heads import has_default_grid, match_head, set_head, set_position_grid
-from ..models.loading import has_weights, open_model
+from ..models.loading import has_weights, is_registered, open_model
 from ..models.pretrained import adapt_patch_size, check_state
 from ..models.xtra_vit import XtraVisionTransformer
 from .base import train_last_blocks
@@ -17,8 +17,9 @@ DINOV2_BY_WIDTH = {384: "facebook/dinov2-small", 768: "facebook/dinov2-base", 10
 
 
 def resolve_init(name: str, init: str | None) -> str:
-    """By default a name stands for its pretrained weights, if it has any."""
-    return init or ("pretrained" if has_weights(name) else "scratch")
+    """By default a name stands for its pretrained weights, if it has any. A joint model's go by their tag."""
+    is_bare_joint = is_registered(name) and name.endswith("_joint")
+    return init or ("pretrained" if has_weights(name) and not is_bare_joint else "scratch")
 
 
 def fit_position_table(vit: XtraVisionTransformer, size: int) -> None:

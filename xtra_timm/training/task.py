@@ -65,6 +65,10 @@ class Student(ViTContainer):
 
     def forward(self, x: Tensor, teacher: Tensor, classify: bool) -> StudentOutput:
         features, out, tree = self.vit.forward_all(x)
+        if self.vit.hierarchical and self.vit.readout.pooled:
+            # An empty group pools nothing. Making that orthonormal would magnify its map's gradient many thousand times.
+            fixed = tree._replace(maps=[maps.detach() for maps in tree.maps])
+            out = out._replace(factors=self.vit.factors_at(fixed, -1, out.patches))
         patches = out.patches.unflatten(1, out.maps.shape[2:])
         return StudentOutput(
             out,
@@ -108,6 +112,10 @@ class XtraTask(ModuleTask):
             for name, parameter in vit.named_parameters():
                 if name.startswith(("head.", "fc_norm.", "attn_pool.")):
                     parameter.requires_grad_(False)
+        if vit.hierarchical and not vit.readout.pooled:  # nothing reads the tokens that the last stage makes
+            for stage in vit.aggregations[-1:]:
+                stage.v.requires_grad_(False)
+                stage.proj.requires_grad_(False)
         if settings.train_maps is False:
             vit.mixing.requires_grad_(False)
             if vit.hierarchical:  # there these make the maps too
