@@ -1,23 +1,24 @@
-"""Pretrain a small joint student from scratch on photos/, with MVC and without, and draw its loss curves."""
+"""Pretrain a small joint student from scratch on photos/, with the map loss and with the paper's objective."""
 
 import json
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-import timm
-import torch
 import yaml
-from common import Results, arguments, paths, test_only, xtra
+from common import SMALL, Results, arguments, paths, test_only, xtra
 
 import xtra_timm
-from xtra_timm.evaluation import evaluate_factors, evaluate_knn, evaluate_parts, read_dataset
+from xtra_timm.evaluation import evaluate_factors, evaluate_knn, evaluate_parts, read_dataset, score_labels
 
-RECIPE = yaml.safe_load((Path(xtra_timm.__file__).parent / "configs" / "pretrain_cpu.yaml").read_text())
-RUNS = {"with MVC": 0.05, "without MVC": 0.0}
+RECIPE = yaml.safe_load((Path(xtra_timm.__file__).parent / "configs" / "pretrain_parts_cpu.yaml").read_text())
+LABELLER = f"{SMALL}.dinov2_v2"
+PAPER = {"maps_weight": 0, "model_args": {"depth": RECIPE["model_args"]["depth"]}}
+RUNS = {"map loss": {}, "paper": PAPER, "paper without MVC": PAPER | {"volume_weight": 0}}
 
 
-def score(model: torch.nn.Module, data: Path, cache: Path) -> dict:
+def score(model: Path, data: Path, cache: Path) -> dict:
     size, cub = RECIPE["size"], test_only(data / "cub")
     scores = {
         f"knn_{name}": evaluate_knn(model, read_dataset(data / name), size, cache=cache)["top1"]
@@ -27,12 +28,19 @@ def score(model: torch.nn.Module, data: Path, cache: Path) -> dict:
     return scores | evaluate_factors(model, paths(cub.test), size)
 
 
-def draw(folder: Path) -> None:
+def fixed_grid(sample: Any, loaded: Any) -> np.ndarray:
+    """Four rows by two columns over the whole picture."""
+    width, height = loaded.picture.size
+    return 2 * (4 * np.arange(height)[:, None] // height) + 2 * np.arange(width) // width
+
+
+def draw(folder: Path, names: list[str]) -> None:
     figure, axes = plt.subplots(1, 4, figsize=(12, 2.6), layout="constrained")
-    for name in RUNS:
+    for name in names:
         rows = [json.loads(line) for line in (folder / name / "log.jsonl").read_text().splitlines()]
-        for axis, key in zip(axes, ("loss_distill", "loss_factor", "loss_volume", "orthogonality")):
-            axis.plot(np.convolve([row[key] for row in rows], np.ones(10) / 10, "valid"), label=name)
+        for axis, key in zip(axes, ("loss_distill", "loss_factor", "orthogonality", "loss_maps")):
+            values = [row.get(key, np.nan) for row in rows]
+            axis.plot(np.convolve(values, np.ones(10) / 10, "valid"), label=name)
             axis.set(title=key, xlabel="step")
     axes[0].legend()
     figure.savefig(Path(__file__).parents[1] / "docs" / "images" / "pretrain.png", dpi=80)
@@ -42,15 +50,14 @@ if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
     results, folder = Results("pretrain", args.fresh), args.cache / "pretrain"
     folder.mkdir(parents=True, exist_ok=True)
-    if results.lacks("before"):
-        torch.manual_seed(0)  # the runs' seed, so these are their first weights
-        results["before"] = score(timm.create_model(RECIPE["model"], **RECIPE["model_args"]), args.data, args.cache)
+    birds = test_only(args.data / "cub")
+    if results.lacks("fixed grid"):
+        results["fixed grid"] = {"cub_nmi": score_labels(birds, fixed_grid, 8, background=False)["nmi"]}
     for name in filter(results.lacks, RUNS):
-        (folder / "config.yaml").write_text(yaml.safe_dump(RECIPE | {"volume_weight": RUNS[name]}))
+        (folder / "config.yaml").write_text(yaml.safe_dump(RECIPE | RUNS[name]))
         existing = "--overwrite" if args.fresh else "--resume"
         xtra("pretrain", args.data / "photos", "-o", folder / name, "--config", folder / "config.yaml", existing)
-        xtra("export", folder / name, "-o", folder / name / "model", "--overwrite")
-        model = timm.create_model(f"local-dir:{folder / name / 'model'}", pretrained=True)
-        results[name] = score(model, args.data, args.cache)
-    if all((folder / name / "log.jsonl").exists() for name in RUNS):
-        draw(folder)
+        results[name] = score(folder / name, args.data, args.cache)
+        draw(folder, [run for run in RUNS if (folder / run / "log.jsonl").exists()])
+    if results.lacks("labeller"):
+        results["labeller"] = {"cub_nmi": evaluate_parts(LABELLER, birds, RECIPE["size"], cache=args.cache)["nmi"]}

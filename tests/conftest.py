@@ -94,5 +94,5 @@ def recipe(config, tiny_name):
     """A pretraining config that runs in a second."""
     defaults = {"model": "xtra_vit_tiny_patch16_joint", "model_args": TINY, "teacher": tiny_name, "size": 32}
     defaults |= {"epochs": 2, "batch_size": 8, "workers": 0, "head_hidden_dim": 32, "head_dim": 16, "lr": 1e-3}
-    defaults |= {"maps_teacher": tiny_name}
+    defaults |= {"maps_teacher": tiny_name, "probe_epochs": None}
     return lambda **settings: config(**defaults | settings)

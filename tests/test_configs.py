@@ -47,6 +47,10 @@ def test_shipped_recipes_load():
     recipes = {name: load_settings(kinds.get(name.split("_")[0], FinetuneSettings), name, {}) for name in names}
     assert recipes["vct_cpu"] == VctSettings() and recipes["vct_paper"].steps == 80_000
     assert (recipes["pretrain_in1k"].batch_size, recipes["pretrain_in1k"].lr) == (2048, 1.5e-3)
+    assert {name for name in names if getattr(recipes[name], "maps_weight", None) == 0} == {
+        "pretrain_cpu",
+        "pretrain_in1k",
+    }
     assert (recipes["segment_ade20k"].size, recipes["detect_coco"].size) == (512, 640)
 
 
@@ -83,6 +87,7 @@ def test_contradictions_and_limits(tmp_path, content, message):
         (b"lr: 1e-4\nmin_lr: 1e-3", "min_lr is above lr"),
         (b"teacher: ema\nteacher_size: 64", "teacher_size has no effect"),
         (b"steps: 5\nwarmup_steps: 50", "warm-up is cut to 2"),
+        (b"maps_weight: 0\npatches_weight: 5", "patches_weight has no effect"),
         (b"num_samples: 5", "without dataset"),
     ],
 )

@@ -42,12 +42,14 @@ def levels(side=2):
     return [(3 * torch.randn(2, count, side, side)).softmax(dim=1) for count in (6, 3)]
 
 
-def test_maps_loss_is_the_mean_divergence_over_levels_and_patches():
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_maps_loss_is_the_mean_divergence_over_levels_and_patches(share):
     student, teacher, means = levels(), levels(), []
     for ours, theirs in zip(student, teacher):
+        ours, theirs = ((1 - share) * maps + share / maps.shape[1] for maps in (ours, theirs))
         pairs = zip(ours.movedim(1, 3).flatten(0, 2).tolist(), theirs.movedim(1, 3).flatten(0, 2).tolist())
         means.append(sum(t * math.log(t / s) for own, wanted in pairs for s, t in zip(own, wanted)) / 8)
-    assert float(maps_loss(student, teacher, eps=0)) == pytest.approx(sum(means) / 2, rel=1e-5)
+    assert float(maps_loss(student, teacher, smoothing=share)) == pytest.approx(sum(means) / 2, rel=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -59,12 +61,10 @@ def test_maps_loss_is_least_at_the_teachers_maps_on_any_grid(seed):
     assert maps_loss([level.roll(1, dims=1) for level in student], teacher) > 0.01  # it tells the parts' identity
 
 
-def test_one_hot_maps_have_a_finite_gradient_and_the_teacher_none():
-    student, teacher = (F.one_hot(torch.tensor([[[k]]]), 3).movedim(3, 1).half().requires_grad_() for k in (0, 1))
-    wide = student.float()
-    wide.retain_grad()
-    maps_loss([wide], [teacher]).backward()
-    assert wide.grad.isfinite().all() and wide.grad[0, 1] < 0 and teacher.grad is None
+def test_an_empty_map_has_a_bounded_gradient_and_the_teacher_none():
+    student, teacher = (F.one_hot(torch.tensor([[[k]]]), 3).movedim(3, 1).float().requires_grad_() for k in (0, 1))
+    maps_loss([student], [teacher]).backward()
+    assert -30 < student.grad[0, 1] < 0 and teacher.grad is None
 
 
 def test_patches_are_only_targets():

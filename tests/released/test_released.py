@@ -108,6 +108,13 @@ def test_a_run_resumes_as_it_would_have(stored, xtra, pictures, run, longer):
     assert probes.losses(Path(run)) == pytest.approx(OUTPUTS[f"{run} losses"], rel=2e-3)
 
 
+def test_a_run_never_gains_the_map_loss(stored, xtra, pictures):
+    for epochs in (2, 3):  # by the second time its files are in today's format
+        done = xtra("pretrain", pictures, "-o", "pretrain", "--config", "pretrain.yaml", "--resume", "--epochs", epochs)
+        assert "goes on without one" in done.err and "loss_maps" not in done.err
+    assert "loss_maps" not in Path("pretrain/log.jsonl").read_text()
+
+
 def test_a_run_exports_as_it_did(stored, xtra):
     xtra("export", "pretrain", "-o", "again")
     assert_same(probes.xtra_outputs(timm.create_model("local-dir:again", pretrained=True)), "exported")

@@ -1,9 +1,12 @@
 """Run under torchrun by test_distributed.py. Saves what the first rank finds."""
 
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+import toy_loop
 from helpers import tiny
 from timm.optim import create_optimizer_v2
 from torch.nn.parallel import DistributedDataParallel
@@ -57,8 +60,19 @@ def stays_in_step(**args):
     return torch.equal(weights, ranks.mean_over_ranks(weights))
 
 
+def train_whole_and_resumed(folder):
+    """One step fails on the second rank alone."""
+    faults, settings = {2: "loss"} if ranks.rank() else {}, toy_loop.EVERY_STEP
+    toy_loop.train(folder / "whole", faults, **settings)
+    with suppress(KeyboardInterrupt):
+        toy_loop.train(folder / "resumed", faults | {8: "interrupt"}, **settings)
+    ranks.barrier()
+    toy_loop.train(folder / "resumed", **settings)
+
+
 if __name__ == "__main__":
     with ranks.joined("cpu"):
+        train_whole_and_resumed(Path(sys.argv[1]).parent)
         uses = [{"num_classes": 3}, {"features_only": True, "out_indices": (0, 1)}]
         found = {
             "gradients": [gradients(*case) for case in CASES],

@@ -1,9 +1,10 @@
 import pytest
 import torch
 import two_ranks
-from helpers import python, tiny
+from helpers import TINY, python, tiny
 from timm.optim import create_optimizer_v2
 
+from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.models.xtra_vit import is_factor_key
 from xtra_timm.training.task import ObjectiveSettings, Student
 
@@ -12,7 +13,8 @@ from xtra_timm.training.task import ObjectiveSettings, Student
 def found(tmp_path_factory):
     file = tmp_path_factory.mktemp("ranks") / "found.pt"
     python(two_ranks.__file__, file, ranks=2)
-    return torch.load(file)
+    runs = [read_checkpoint(file.parent / name / "last.pth.tar") for name in ("whole", "resumed")]
+    return torch.load(file) | {"runs": runs}
 
 
 @pytest.mark.parametrize("case", range(len(two_ranks.CASES)))
@@ -23,6 +25,12 @@ def test_two_ranks_give_the_gradients_of_one(found, case):
 
 def test_fine_tuning_and_features_only_run_on_two_ranks(found):
     assert found["in_step"] == [True] * 4
+
+
+def test_two_ranks_skip_together_and_resume_within_an_epoch(found):
+    whole, resumed = found["runs"]
+    assert whole["args"].place["tally"]["skipped"] == 1
+    torch.testing.assert_close(resumed["state_dict"], whole["state_dict"], atol=0, rtol=0)
 
 
 def test_every_parameters_group(found):
@@ -43,5 +51,7 @@ def test_every_parameters_group(found):
 
 
 def test_pretrain_runs_under_torchrun(recipe, pictures, tmp_path):
-    done = python("-m", "xtra_timm", "pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(), ranks=2)
+    student = TINY | {"specialists": 2, "readout": "stream"}
+    config = recipe(model_args=student, grad_accum_steps=2, checkpoint_minutes=1e-9, probe_epochs=1)
+    done = python("-m", "xtra_timm", "pretrain", pictures, "-o", tmp_path / "run", "--config", config, ranks=2)
     assert done.stderr.count("Epoch 2/2") == 1 and (tmp_path / "run" / "last.pth.tar").is_file()

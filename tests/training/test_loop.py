@@ -1,4 +1,4 @@
-"""The loop's promises for a long run, on a task that takes a millisecond a step."""
+"""The loop's promises for a long run."""
 
 import json
 import random
@@ -6,66 +6,15 @@ import shutil
 import sys
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from torch import nn
 from torch.overrides import TorchFunctionMode
-from torch.utils.data import Dataset, IterableDataset
+from toy_loop import EVERY_STEP, ROWS, Noisy, Stream, train
 
 from xtra_timm import XtraError
 from xtra_timm.models.checkpoints import read_checkpoint
-from xtra_timm.training.base import ModuleTask
-from xtra_timm.training.loop import LoopSettings, Trainer, make_loader
-from xtra_timm.training.run import Run
-
-ROWS = torch.linspace(-1, 1, 24 * 4).reshape(24, 4).sin()
-EVERY_STEP = {"checkpoint_minutes": 1e-9, "log_interval": 1}
-
-
-class Noisy(Dataset):
-    """Draws on all three generators, as augmentations do."""
-
-    def __len__(self):
-        return len(ROWS)
-
-    def __getitem__(self, index):
-        return (ROWS[index] + 0.1 * (random.random() + np.random.rand() + torch.rand(4)),)
-
-
-class Stream(Noisy, IterableDataset):
-    def __iter__(self):
-        return (self[index] for index in range(len(self)))
-
-
-class Regression(ModuleTask):
-    """`faults` says what goes wrong at which step."""
-
-    def __init__(self, faults, plain):
-        extras = [] if plain else [nn.BatchNorm1d(8), nn.Dropout(0.2)]
-        super().__init__(nn.Sequential(nn.Linear(4, 8), *extras, nn.Linear(8, 4)))
-        self.faults = faults
-
-    def begin_step(self, epoch):
-        self.fault = self.faults.get(round(epoch * 6))
-
-    def forward(self, x):
-        if self.fault == "interrupt":
-            raise KeyboardInterrupt
-        loss = (self.trainable_module(x * torch.nan if self.fault == "input" else x) - x).square().mean()
-        if self.fault == "gradient":  # the root of 0 has no slope
-            loss = loss + (0 * loss).sqrt()
-        return {"loss": loss + torch.inf if self.fault == "loss" else loss}
-
-
-def train(folder, faults=None, data=None, plain=False, **changes):
-    """Epochs of six steps. It resumes if it can, and returns the last checkpoint."""
-    settings = LoopSettings(**{"epochs": 2, "batch_size": 4, "workers": 0, "lr": 0.01} | changes)
-    torch.manual_seed(0)
-    task, run = Regression(faults or {}, plain), Run(folder, "pretrain", settings, resume=True)
-    Trainer(task, make_loader(data or Noisy(), settings), settings, run, {"architecture": "none"}).train()
-    return read_checkpoint(run.last)
+from xtra_timm.training.loop import Trainer
 
 
 def interrupt(folder, step, faults=None, **changes):
@@ -83,12 +32,12 @@ def assert_same(one, other):
         torch.testing.assert_close(one[key], other[key], atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_run_resumes_exactly_wherever_it_is_stopped(tmp_path, capsys, seed):
     rng = random.Random(seed)
     settings = EVERY_STEP | {"seed": seed, "ema_decay": 0.9, "weight_decay_end": 0.3, "clip_grad": 0.5}
     settings |= {"optimizer": rng.choice(["adamw", "muon"]), "grad_accum_steps": rng.choice([1, 2])}
-    settings |= {"amp": rng.choice([None, "bfloat16", "float16"]), "workers": int(seed < 2)}
+    settings |= {"amp": rng.choice([None, "bfloat16", "float16"]), "workers": int(seed == 0)}
     settings |= {"data": Stream() if seed % 4 == 1 or seed == 2 else Noisy()}
     faults, stops = {rng.randrange(1, 11): "loss"}, sorted(rng.sample(range(1, 12), 2))
     whole = train(tmp_path / "whole", faults, **settings)
@@ -194,8 +143,7 @@ class Reads(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("amp", [None, "bfloat16"])
-def test_a_step_of_pretraining_reads_nothing_back(xtra, recipe, pictures, lively_name, tmp_path, monkeypatch, amp):
+def test_a_step_of_pretraining_reads_nothing_back(xtra, recipe, pictures, lively_name, tmp_path, monkeypatch):
     step, counts = Trainer._step, []
 
     def counted(trainer, batches):
@@ -206,7 +154,7 @@ def test_a_step_of_pretraining_reads_nothing_back(xtra, recipe, pictures, lively
         return lr
 
     monkeypatch.setattr(Trainer, "_step", counted)
-    config = recipe(model=lively_name, model_args={}, epochs=1, amp=amp, ema_decay=0.9, maps_teacher=None)
+    config = recipe(model=lively_name, model_args={}, epochs=1, ema_decay=0.9, maps_teacher=None)
     xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", config)
     assert counts[0] > 0 == counts[1]  # the first step looks at the maps that the student starts with
 

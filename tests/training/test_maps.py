@@ -41,8 +41,8 @@ def test_the_students_own_view_is_labelled_at_every_level(lively_name, specialis
 
 @pytest.mark.parametrize("readout", ["pooled", "stream"])
 def test_a_student_learns_the_labellers_maps(lively_name, readout):
-    student, views = tiny(True, 1, specialists=2, readout=readout), torch.randn(4, 3, 48, 48)
-    task = task_for(student, maps_teacher=lively_name).train()
+    student, views = tiny(True, 1, specialists=2, readout=readout, assignment="softmax"), torch.randn(4, 3, 48, 48)
+    task = task_for(student, maps_teacher=lively_name, maps_weight=10).train()
     before = {key: value.clone() for key, value in task.labeller.state_dict().items()}
     optimizer, losses = create_optimizer_v2(task.trainable_module, "adamw", 5e-3), []
     for _ in range(12):
@@ -59,9 +59,17 @@ def test_a_student_learns_the_labellers_maps(lively_name, readout):
 def test_a_trained_student_is_held_to_its_own_start(lively_name):
     student, views = open_model(lively_name).model, torch.randn(4, 3, 64, 64)
     task = task_for(student, trained=True).train()
-    assert float(task(views, None)["loss_maps"]) == pytest.approx(0, abs=1e-5)
+    terms = ("loss_maps", "loss_patches")
+    assert [float(task(views, None)[term]) for term in terms] == pytest.approx([0, 0], abs=1e-5)
     student.patch_embed.proj.weight.data.normal_()
-    assert task(views, None)["loss_maps"] > 0.01
+    assert all(task(views, None)[term] > 0.01 for term in terms)
+
+
+def test_an_empty_group_does_not_blow_up_the_gradient(lively_name):
+    student, views = tiny(True, 1, specialists=2, readout="pooled"), torch.randn(4, 3, 64, 64)
+    assert (student.forward_levels(views)[-1].amax(dim=(2, 3)) == 0).any()
+    task_for(student, maps_teacher=lively_name, distill_weight=0)(views, None)["loss"].backward()
+    assert torch.nn.utils.get_total_norm([p.grad for p in student.parameters() if p.grad is not None]) < 100
 
 
 def test_the_default_labeller(small, lively_name, capsys):
@@ -124,7 +132,7 @@ def test_a_bare_joint_name_starts_from_scratch_even_if_it_has_weights(monkeypatc
 def test_the_probe_scores_and_draws_and_changes_nothing(xtra, refused, recipe, pictures, tmp_path):
     run, classes = tmp_path / "run", write_image_folder(tmp_path / "classes", 4)
     settings = {"epochs": 3, "batch_size": 16, "model_args": TINY | {"specialists": 2}}
-    xtra("pretrain", pictures, "-o", tmp_path / "plain", "--config", recipe(probe_epochs=None, **settings))
+    xtra("pretrain", pictures, "-o", tmp_path / "plain", "--config", recipe(**settings))
     command = ("pretrain", pictures, "-o", run, "--config", recipe(probe_epochs=2, **settings), "--probe", classes)
     xtra(*command)
     rows = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]

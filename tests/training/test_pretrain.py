@@ -62,7 +62,7 @@ def test_distillation_teaches_the_student_to_tell_pictures_apart(xtra, recipe, t
         wave = np.sin((x if i % 2 else y) * (0.1 + 0.3 * (i // 2 % 2))) * 40 * (i // 4 % 2) + 50 + 150 * (i // 8)
         save(Image.fromarray(wave.astype(np.uint8)), tmp_path / "in" / f"{i}.png")
     settings = {"epochs": 60, "batch_size": 16, "log_interval": 1, "warmup_epochs": 2, "lr": 3e-3, "color_jitter": 0}
-    config = recipe(**settings, drop_path=0, maps_weight=0, maps_teacher=None, probe_epochs=None)
+    config = recipe(**settings, drop_path=0, maps_weight=0, maps_teacher=None)
     xtra("pretrain", tmp_path / "in", "-o", tmp_path / "run", "--config", config)
     losses, chance = [row["loss_distill"] for row in log(tmp_path / "run")], 2 * math.log(16)
     assert np.mean(losses[-10:]) < min(np.mean(losses[:3]), chance) - 0.5

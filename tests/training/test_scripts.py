@@ -66,15 +66,56 @@ def test_table_12_on_two_cpu_ranks(flags, tmp_path, tiny_name):
         ("--xtra-no-labels --no-prefetcher", 1),
     ],
 )
-def test_the_hook(flags, tmp_path, tiny_name, extras, ranks):
+def test_the_hook(flags, config, tmp_path, tiny_name, extras, ranks):
     command = [*LAUNCH, TIMM_REPO / "train.py", "--xtra-loss", *flags, "--xtra-teacher", tiny_name, *extras.split()]
-    assert "loss_distill" in python(*command, ranks=ranks).stderr
+    command += ["--xtra-config", config(maps_teacher=tiny_name)]
+    assert "loss_maps" in python(*command, ranks=ranks).stderr
     last = tmp_path / "run" / "last.pth.tar"
     python(*command, "--epochs", 2, "--resume", last)
     row = summary(tmp_path)[1]
-    assert all(float(row[f"train_loss_{term}"]) != 0 for term in ("distill", "factor", "volume"))
+    assert all(float(row[f"train_loss_{term}"]) != 0 for term in ("distill", "factor", "volume", "maps"))
     assert ("train_loss_class" in row) == ("eval_top1" in row) == (ranks == 2)
     timm.create_model("xtra_vit_tiny_patch16", checkpoint_path=last, num_classes=2 * (ranks == 2), **TINY)
+
+
+@needs_timm_scripts
+def test_fine_tuning_a_trained_model(xtra, lively_name, tiny_name, tmp_path, caplog):
+    data = write_image_folder(tmp_path / "data", 4)
+    start = ["timm", TIMM_REPO / "train.py", "--model", f"local-dir:{lively_name}", "--data-dir", data, *COMMON]
+    start += [
+        "--output",
+        tmp_path,
+        *[
+            "-j",
+            "1",
+            "--epochs",
+            "1",
+            "--num-classes",
+            "2",
+            "--opt",
+            "adamw",
+            "--warmup-epochs",
+            "0",
+            "--img-size",
+            "64",
+        ],
+    ]
+    xtra(*start, "--pretrained", "--lr", 1, "--experiment", "plain")
+    assert "Collapse" in caplog.text and "add --xtra-loss" in caplog.text
+    caplog.clear()
+    hook = [*start, "--xtra-loss", "--xtra-teacher", tiny_name, "--lr", 1e-6, "--experiment", "run"]
+    xtra(*hook, "--pretrained")
+    assert "Collapse" not in caplog.text and {"train_loss_maps", "train_loss_patches"} <= summary(tmp_path)[0].keys()
+    last = tmp_path / "run" / "last.pth.tar"
+    assert "began with --pretrained" in xtra(*hook, "--resume", last, code=1).err
+
+    released = read_checkpoint(last)  # which stored only the heads
+    released["task_state"] = {"heads": released["task_state"]["heads"]}
+    torch.save(released, tmp_path / "old.pth.tar")
+    resumed = ["--resume", tmp_path / "old.pth.tar", "--no-resume-opt", "--epochs", 1, "--experiment", "old"]
+    xtra(*hook, "--pretrained", *resumed)
+    assert "goes on without one" in caplog.text and "loss_maps" not in (tmp_path / "old" / "summary.csv").read_text()
+    assert read_checkpoint(tmp_path / "old" / "last.pth.tar")["task_state"]["first_format"] == 1
 
 
 @needs_timm_scripts

@@ -17,6 +17,7 @@ temperature: 0.1
 distill_weight: 1.0
 factor_weight: 0.45
 volume_weight: 0.05
+maps_weight: 0  # the paper has no map loss
 factor_form: log  # Eq. 3. Table 10 says smooth_l1.
 amp: bfloat16
 workers: 10

@@ -66,7 +66,7 @@ class Student(ViTContainer):
     def forward(self, x: Tensor, teacher: Tensor, classify: bool) -> StudentOutput:
         features, out, tree = self.vit.forward_all(x)
         if self.vit.hierarchical and self.vit.readout.pooled:
-            # An empty group pools nothing. Making that orthonormal would magnify its map's gradient many thousand times.
+            # An empty group pools nothing. Making that orthonormal would magnify its map's gradient a thousandfold.
             fixed = tree._replace(maps=[maps.detach() for maps in tree.maps])
             out = out._replace(factors=self.vit.factors_at(fixed, -1, out.patches))
         patches = out.patches.unflatten(1, out.maps.shape[2:])
