@@ -67,6 +67,7 @@ def test_a_trained_student_is_held_to_its_own_start(lively_name):
 
 def test_an_empty_group_does_not_blow_up_the_gradient(lively_name):
     student, views = tiny(True, 1, specialists=2, readout="pooled"), torch.randn(4, 3, 64, 64)
+    student.aggregations[1].k.weight.data.zero_()  # the first group takes all
     assert (student.forward_levels(views)[-1].amax(dim=(2, 3)) == 0).any()
     task_for(student, maps_teacher=lively_name, distill_weight=0)(views, None)["loss"].backward()
     assert torch.nn.utils.get_total_norm([p.grad for p in student.parameters() if p.grad is not None]) < 100

@@ -112,7 +112,7 @@ def test_fine_tuning_a_trained_model(xtra, lively_name, tiny_name, tmp_path, cap
     released = read_checkpoint(last)  # which stored only the heads
     released["task_state"] = {"heads": released["task_state"]["heads"]}
     torch.save(released, tmp_path / "old.pth.tar")
-    resumed = ["--resume", tmp_path / "old.pth.tar", "--no-resume-opt", "--epochs", 1, "--experiment", "old"]
+    resumed = ["--resume", tmp_path / "old.pth.tar", "--no-resume-opt", "--epochs", 2, "--experiment", "old"]
     xtra(*hook, "--pretrained", *resumed)
     assert "goes on without one" in caplog.text and "loss_maps" not in (tmp_path / "old" / "summary.csv").read_text()
     assert read_checkpoint(tmp_path / "old" / "last.pth.tar")["task_state"]["first_format"] == 1

@@ -169,7 +169,8 @@ class Trainer:
 
     def _epoch(self, epoch: int) -> None:
         start = time.monotonic()
-        row, scores = self._take_steps(epoch), {}
+        row = self._take_steps(epoch)
+        scores: dict[str, float] = {}
         means = self.tally.end_epoch()
         if ranks.rank() == 0:
             if self.probe is not None:

@@ -115,7 +115,7 @@ class Run:
         first_format = self.earlier.get("first_format", 1) if self.resuming else FORMAT_VERSION
         self.released = first_format == 1
         self.settings = settings.as_released() if self.released else settings
-        self.record = {"format": FORMAT_VERSION, "first_format": first_format, "job": job}
+        self.record: dict[str, Any] = {"format": FORMAT_VERSION, "first_format": first_format, "job": job}
         self.record |= _as_recorded(self.settings)
         self.changes = self._compare() if self.resuming else []
 
