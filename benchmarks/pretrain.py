@@ -7,19 +7,20 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import yaml
-from common import SMALL, Results, arguments, paths, test_only, xtra
+from common import Results, arguments, paths, test_only, xtra
 
 import xtra_timm
 from xtra_timm.evaluation import evaluate_factors, evaluate_knn, evaluate_parts, read_dataset, score_labels
 
-RECIPE = yaml.safe_load((Path(xtra_timm.__file__).parent / "configs" / "pretrain_parts_cpu.yaml").read_text())
-LABELLER = f"{SMALL}.dinov2_v2"
-PAPER = {"maps_weight": 0, "model_args": {"depth": RECIPE["model_args"]["depth"]}}
-RUNS = {"map loss": {}, "paper": PAPER, "paper without MVC": PAPER | {"volume_weight": 0}}
+CONFIGS = Path(xtra_timm.__file__).parent / "configs"
+PAPER, PARTS = (
+    yaml.safe_load((CONFIGS / f"{name}.yaml").read_text()) for name in ("pretrain_cpu", "pretrain_parts_cpu")
+)
+RUNS = {"map loss": PARTS, "with MVC": PAPER, "without MVC": PAPER | {"volume_weight": 0}}
 
 
-def score(model: Path, data: Path, cache: Path) -> dict:
-    size, cub = RECIPE["size"], test_only(data / "cub")
+def score(model: Path, size: int, data: Path, cache: Path) -> dict:
+    cub = test_only(data / "cub")
     scores = {
         f"knn_{name}": evaluate_knn(model, read_dataset(data / name), size, cache=cache)["top1"]
         for name in ("imagewoof", "cub")
@@ -54,10 +55,8 @@ if __name__ == "__main__":
     if results.lacks("fixed grid"):
         results["fixed grid"] = {"cub_nmi": score_labels(birds, fixed_grid, 8, background=False)["nmi"]}
     for name in filter(results.lacks, RUNS):
-        (folder / "config.yaml").write_text(yaml.safe_dump(RECIPE | RUNS[name]))
+        (folder / "config.yaml").write_text(yaml.safe_dump(RUNS[name]))
         existing = "--overwrite" if args.fresh else "--resume"
         xtra("pretrain", args.data / "photos", "-o", folder / name, "--config", folder / "config.yaml", existing)
-        results[name] = score(folder / name, args.data, args.cache)
+        results[name] = score(folder / name, RUNS[name]["size"], args.data, args.cache)
         draw(folder, [run for run in RUNS if (folder / run / "log.jsonl").exists()])
-    if results.lacks("labeller"):
-        results["labeller"] = {"cub_nmi": evaluate_parts(LABELLER, birds, RECIPE["size"], cache=args.cache)["nmi"]}

@@ -82,24 +82,8 @@ def test_the_hook(flags, config, tmp_path, tiny_name, extras, ranks):
 def test_fine_tuning_a_trained_model(xtra, lively_name, tiny_name, tmp_path, caplog):
     data = write_image_folder(tmp_path / "data", 4)
     start = ["timm", TIMM_REPO / "train.py", "--model", f"local-dir:{lively_name}", "--data-dir", data, *COMMON]
-    start += [
-        "--output",
-        tmp_path,
-        *[
-            "-j",
-            "1",
-            "--epochs",
-            "1",
-            "--num-classes",
-            "2",
-            "--opt",
-            "adamw",
-            "--warmup-epochs",
-            "0",
-            "--img-size",
-            "64",
-        ],
-    ]
+    recipe = "-j 1 --epochs 1 --num-classes 2 --opt adamw --warmup-epochs 0 --img-size 64"
+    start += ["--output", tmp_path, *recipe.split()]
     xtra(*start, "--pretrained", "--lr", 1, "--experiment", "plain")
     assert "Collapse" in caplog.text and "add --xtra-loss" in caplog.text
     caplog.clear()

@@ -6,7 +6,7 @@ teacher_size: 56
 maps_weight: 10
 size: 96
 head_hidden_dim: 512
-steps: 100
+steps: 64
 batch_size: 16
 lr: 1.0e-3
 warmup_epochs: 0.1
