@@ -6,6 +6,7 @@ from xtra_timm import XtraError
 from xtra_timm.configs import FOLDER, load_settings
 from xtra_timm.downstream.jobs import FinetuneSettings
 from xtra_timm.training.pretrain import PretrainSettings
+from xtra_timm.vct.directions import DirectionSettings
 from xtra_timm.vct.train import VctSettings
 
 
@@ -43,8 +44,9 @@ def test_mistakes(tmp_path, content, message):
 
 def test_shipped_recipes_load():
     names = [path.stem for path in FOLDER.glob("*.yaml") if path.stem != "finetune_in1k"]  # that one is train.py's
-    kinds = {"pretrain": PretrainSettings, "vct": VctSettings}
-    recipes = {name: load_settings(kinds.get(name.split("_")[0], FinetuneSettings), name, {}) for name in names}
+    kinds = {"pretrain": PretrainSettings, "vct_directions": DirectionSettings, "vct": VctSettings}
+    kind_of = {name: next((kinds[key] for key in kinds if name.startswith(key)), FinetuneSettings) for name in names}
+    recipes = {name: load_settings(kind, name, {}) for name, kind in kind_of.items()}
     assert recipes["vct_cpu"] == VctSettings() and recipes["vct_paper"].steps == 80_000
     assert (recipes["pretrain_in1k"].batch_size, recipes["pretrain_in1k"].lr) == (2048, 1.5e-3)
     assert (recipes["segment_ade20k"].size, recipes["detect_coco"].size) == (512, 640)

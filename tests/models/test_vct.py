@@ -9,7 +9,7 @@ from xtra_timm.export import save_model
 from xtra_timm.vct import scenes as vct_scenes
 from xtra_timm.vct.tasks import reconstruct, swap_loss
 
-UNORDERED = [{"image_tokenizer": kind} for kind in ("patch", "ae", "vqvae")]
+UNORDERED = [{"image_tokenizer": kind} for kind in ("patch", "cnn", "ae", "vqvae")]
 UNORDERED += [{"image_tokenizer": kind, "mask_decoder": True} for kind in ("patch", "ae")]
 VARIANTS = UNORDERED + [{"detokenizer": kind} for kind in ("cnn", "transformer")]
 
@@ -56,7 +56,7 @@ def test_each_loss_trains_what_it_should(args):
 
     model = micro_vct(**args).train()
     named = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    concepts, loss = reconstruct(model, pixels(8))
+    concepts, loss, _ = reconstruct(model, pixels(8))
     assert model.decode(concepts).shape == (8, 3, 16, 16) and trained(loss) == set(named)
     assert trained(swap_loss(model, concepts)) == {name for name in named if name.startswith("tokenizer.")}
 
@@ -126,7 +126,7 @@ def test_timms_contract_and_fused_attention():
     ("call", "message"),
     [
         (lambda: micro_vct(img_size=18), "multiple of patch_size"),
-        (lambda: micro_vct(image_tokenizer="clip"), "vqvae, ae or patch"),
+        (lambda: micro_vct(image_tokenizer="beit"), "one of vqvae, ae, patch"),
         (lambda: micro_vct(image_tokenizer="ae", img_size=12, patch_size=3), "power of two"),
         (lambda: micro_vct(image_tokenizer="vqvae", mask_decoder=True), "cannot draw masks"),
         (lambda: micro_vct(detokenizer="cnn", mask_decoder=True), "one concept at a time"),

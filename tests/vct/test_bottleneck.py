@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from xtra_timm.vct.bottleneck import rate_loss, spread_loss
+from xtra_timm.vct.bottleneck import dependence_loss, rate_loss, spread_loss
 
 
 def test_they_match_plain_references():
@@ -26,6 +26,15 @@ def test_a_repeat_costs_more_and_so_does_sharing_a_slot():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_constant_concepts_cost_nothing(dtype):
     concepts = torch.ones(4, 3, 5, dtype=dtype, requires_grad=True)
-    loss = spread_loss(concepts) + rate_loss(concepts, 0.3)
+    loss = spread_loss(concepts) + rate_loss(concepts, 0.3) + dependence_loss(concepts, 0.3)
     loss.backward()
     assert loss < 1e-3 and (concepts.grad == 0).all()
+
+
+def test_dependence_is_one_for_a_repeat_in_any_form_and_none_on_average_without():
+    first = 100 * torch.randn(64, 2)
+    turned = 3 * first.flip(1) + 7
+    assert dependence_loss(torch.stack([first, turned], dim=1), 0.3) == pytest.approx(1, abs=1e-3)
+    assert dependence_loss(torch.stack([first, first.abs()], dim=1), 0.3) > 0.08  # which is uncorrelated
+    assert dependence_loss(torch.stack([first, 1e-5 * first], dim=1), 0.3) < 0.01
+    assert abs(np.mean([dependence_loss(100 * torch.randn(8, 2, 3), 0.3) for _ in range(400)])) < 0.03

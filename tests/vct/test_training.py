@@ -58,6 +58,7 @@ def test_the_vqvae_trains_first_and_is_then_left_alone(xtra, refused, vct_recipe
     xtra("vct", "train", "shapes", "-o", run, "--config", recipe)
     errors = log(run / "vqvae", "loss_reconstruction")
     assert sum(errors[-5:]) < sum(errors[:5]) / 2
+    assert 1 <= log(run / "vqvae", "code_perplexity")[-1] <= log(run / "vqvae", "codes_used")[-1] <= 64
     for key, value in state(run / "vqvae").items():
         assert torch.equal(state(run)[f"image_tokenizer.{key}"], value)
     assert "VQ-VAE alone" in refused("export", run / "vqvae", "-o", tmp_path / "model")
@@ -120,6 +121,7 @@ def test_muon_steps_a_matrix_along_its_gradients_polar_factor():
         ("shapes", ["--disentangling-weight", -1], {}, "greater than or equal to 0"),
         ("shapes", [], {"model_args": {"concepts": 3}}, "unexpected keyword argument 'concepts'"),
         ("shapes", [], {"concept_noise": 0}, "need concept_noise"),
+        ("shapes", ["--batch-size", 3], {"dependence_weight": 1}, "at least 4 pictures"),
         ("shapes", [], {"drop_path": 0.1}, "Unknown setting"),
     ],
 )

@@ -1,11 +1,11 @@
-"""`xtra vct train`, `eval` and `show`."""
+"""`xtra vct train`, `eval` and `show`, and the group of all VCT's commands."""
 
 import argparse
 from typing import Any
 
 from ..configs.checked import MAX_COUNT
 from ..errors import XtraError
-from . import options
+from . import options, vct_directions, vct_edit
 from .evaluate import report
 
 DATA_HELP = "shapes, scenes, a folder of pictures, Shapes3D's .h5, MPI3D's .npz or Cars3D's folder"
@@ -27,6 +27,8 @@ def register(commands: Any) -> None:
     train.add_argument("--model", metavar="NAME", help=text)
     train.add_argument("--steps", type=options.positive)
     train.add_argument("--disentangling-weight", type=float, metavar="W", help="0 turns that loss off")
+    text = "the folder or Hub name of the frozen model, for a recipe with a clip or vqmodel tokenizer"
+    train.add_argument("--tokenizer-source", metavar="SOURCE", help=text)
     options.add_run_options(train)
 
     for parser in (evaluate, show):
@@ -44,13 +46,15 @@ def register(commands: Any) -> None:
     show.add_argument("--count", type=options.between(1, MAX_COLUMNS), default=8, help="columns (default: %(default)s)")
     show.add_argument("--all-tokens", action="store_true", help="also draw those that hardly vary")
     show.add_argument("--overwrite", action="store_true", help="replace the sheets in FOLDER")
+    vct_edit.add_command(tasks)
+    vct_directions.add_command(tasks)
 
 
 def run_train(args: argparse.Namespace) -> None:
     from ..configs import load_settings
     from ..vct.train import VctSettings, train_vct
 
-    flags = options.pick(args, *options.RUN_SETTINGS, "steps", "disentangling_weight")
+    flags = options.pick(args, *options.RUN_SETTINGS, "steps", "disentangling_weight", "tokenizer_source")
     settings = load_settings(VctSettings, args.config, flags)
     train_vct(args.data, args.output, settings, args.device, args.resume, args.overwrite)
 

@@ -1,5 +1,7 @@
 """Between pixels, from -1 to 1, and the image tokens that VCT works on."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,12 +21,16 @@ class ImageTokenizer(nn.Module):
         """`[B, N, predicted_dim]` to `[B, out_chans, H, W]`."""
         raise NotImplementedError
 
+    def without_encoder(self) -> "ImageTokenizer":
+        """Drop the weights that `decode` does not use."""
+        raise NotImplementedError
 
-def _to_tokens(maps: Tensor) -> Tensor:
+
+def to_tokens(maps: Tensor) -> Tensor:
     return maps.flatten(2).transpose(1, 2)
 
 
-def _to_maps(tokens: Tensor) -> Tensor:
+def to_maps(tokens: Tensor) -> Tensor:
     grid = round(tokens.shape[1] ** 0.5)
     return tokens.transpose(1, 2).unflatten(2, (grid, grid))
 
@@ -38,10 +44,27 @@ class PatchTokenizer(ImageTokenizer):
         self.proj = nn.Conv2d(in_chans, dim, patch_size, patch_size)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return _to_tokens(self.proj(pixels))
+        return to_tokens(self.proj(pixels))
 
     def decode(self, predicted: Tensor) -> Tensor:
-        return F.pixel_shuffle(_to_maps(predicted), self.patch_size)
+        return F.pixel_shuffle(to_maps(predicted), self.patch_size)
+
+    def without_encoder(self) -> ImageTokenizer:
+        del self.proj
+        return self
+
+
+class CnnTokenizer(PatchTokenizer):
+    """B.5: a small CNN in place of the linear map, with one strided convolution for each halving of `patch_size`."""
+
+    def __init__(self, in_chans: int, out_chans: int, dim: int, patch_size: int) -> None:
+        widths = [in_chans, *(max(dim >> i, 8) for i in reversed(range(patch_size.bit_length() - 1)))]
+        super().__init__(widths[-1], out_chans, dim, patch_size)
+        self.convs = nn.Sequential(*(nn.Sequential(nn.Conv2d(*w, 4, 2, 1), nn.GELU()) for w in pairwise(widths)))
+        self.proj = nn.Conv2d(widths[-1], dim, 1)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return super().forward(self.convs(pixels))
 
 
 class _Residual(nn.Sequential):
@@ -72,15 +95,44 @@ class Autoencoder(ImageTokenizer):
         self.decoder = nn.Sequential(*residuals(), *up, nn.ConvTranspose2d(dim, out_chans, 4, 2, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return _to_tokens(self.encoder(pixels))
+        return to_tokens(self.encoder(pixels))
 
     def decode(self, predicted: Tensor) -> Tensor:
-        out = self.decoder(_to_maps(predicted))
+        out = self.decoder(to_maps(predicted))
         return torch.cat([out[:, : self.in_chans].tanh(), out[:, self.in_chans :]], dim=1)  # a mask's logit is free
 
+    def without_encoder(self) -> ImageTokenizer:
+        del self.encoder
+        return self
 
-class VqVae(ImageTokenizer):
-    """An autoencoder whose tokens are entries of a codebook. The concept detokenizer predicts logits over them."""
+
+class Quantised(ImageTokenizer):
+    """Its tokens stand for the entries of a codebook, and the concept detokenizer predicts logits over them.
+
+    It is frozen while the concepts train.
+    """
+
+    def codes(self, pixels: Tensor) -> Tensor:
+        """The index `[B, N]` of each token's code."""
+        raise NotImplementedError
+
+    def embed(self, codes: Tensor) -> Tensor:
+        """Indices `[B, N]` to tokens `[B, N, D]`."""
+        raise NotImplementedError
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.embed(self.codes(pixels))
+
+
+def nearest_codes(vectors: Tensor, codebook: Tensor) -> Tensor:
+    """For vectors `[B, N, D]`, the indices `[B, N]` of the nearest rows of `[K, D]`."""
+    with torch.no_grad(), torch.autocast(vectors.device.type, enabled=False):
+        codebook = codebook.float()
+        return (codebook.square().sum(dim=1) - 2 * vectors.float() @ codebook.T).argmin(dim=-1)
+
+
+class VqVae(Quantised):
+    """The autoencoder of Tables 1 and 2, with a codebook."""
 
     def __init__(self, in_chans: int, dim: int, patch_size: int, num_codes: int) -> None:
         super().__init__()
@@ -88,22 +140,20 @@ class VqVae(ImageTokenizer):
         self.autoencoder = Autoencoder(in_chans, in_chans, dim, patch_size)
         self.codebook = nn.Parameter(torch.randn(num_codes, dim) / dim**0.5)
 
-    def nearest(self, tokens: Tensor) -> Tensor:
-        """The index `[B, N]` of each token's nearest code."""
-        with torch.no_grad(), torch.autocast(tokens.device.type, enabled=False):
-            codebook = self.codebook.float()
-            return (codebook.square().sum(dim=1) - 2 * tokens.float() @ codebook.T).argmin(dim=-1)
+    def codes(self, pixels: Tensor) -> Tensor:
+        return nearest_codes(self.autoencoder(pixels), self.codebook)
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.codebook[self.nearest(self.autoencoder(pixels))]
+    def embed(self, codes: Tensor) -> Tensor:
+        return self.codebook[codes]
 
     def decode(self, predicted: Tensor) -> Tensor:
         return self.autoencoder.decode(self.codebook[predicted.argmax(dim=-1)])
 
-    def losses(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Of its own training stage: the reconstruction loss, and the codebook and commitment losses' sum."""
+    def losses(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Of its own training stage: the reconstruction loss, the codebook and commitment losses' sum, the codes."""
         tokens = self.autoencoder(pixels)
-        codes = F.embedding(self.nearest(tokens), self.codebook)
+        indices = nearest_codes(tokens, self.codebook)
+        codes = F.embedding(indices, self.codebook)
         drawn = self.autoencoder.decode(tokens + (codes - tokens).detach())
         quantising = F.mse_loss(codes, tokens.detach()) + COMMITMENT * F.mse_loss(tokens, codes.detach())
-        return F.mse_loss(drawn, pixels), quantising
+        return F.mse_loss(drawn, pixels), quantising, indices

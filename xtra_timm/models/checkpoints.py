@@ -93,6 +93,8 @@ def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str,
     ours = getattr(checkpoint["args"], "xtra", None)
     if ours and ours["job"] == "vqvae":
         raise XtraError(f"{path} holds a VQ-VAE alone. Use the run above it, once that has trained.")
+    if ours and ours["job"] == "directions":
+        raise XtraError(f"{path} holds a generator's directions, and no model. See directions.safetensors beside it.")
     if ours and ours["job"] not in MADE_BY:
         raise XtraError(f"{path} is a {ours['job']} model, not a timm one. Load it with xtra_timm.downstream.load_run.")
     if ema and "state_dict_ema" not in checkpoint:

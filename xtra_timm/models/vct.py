@@ -48,29 +48,34 @@ def _checked(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
     return state
 
 
-def _create_vct(variant: str, pretrained: bool, args: dict[str, Any]) -> Any:
+def _create_vct(variant: str, pretrained: bool, defaults: dict[str, Any], args: dict[str, Any]) -> Any:
     from .vct_model import VctModel
+    from .vct_pretrained import read_tokenizer_source
 
+    args, tokenizer_state = read_tokenizer_source(args)
     cfg = resolve_pretrained_cfg(variant, args.pop("pretrained_cfg", None), args.pop("pretrained_cfg_overlay", None))
     name = f"{variant}.{cfg.tag}"
     overlay = {"file": str(shipped_file(name))} if pretrained and cfg.file == f"{name}.safetensors" else {}
-    return build_model_with_cfg(
+    model = build_model_with_cfg(
         VctModel,
         variant,
         pretrained,
         pretrained_cfg=cfg.to_dict() | overlay,
         pretrained_filter_fn=_checked,
-        **args,
+        **defaults | args,
     )
+    if tokenizer_state and not pretrained:
+        model.image_tokenizer.vqmodel.load_state_dict(tokenizer_state)
+    return model
 
 
 @register_model
 def vct_tiny(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """For a CPU: 10 concepts from patches of 32-pixel pictures."""
-    return _create_vct("vct_tiny", pretrained, TINY | kwargs)
+    return _create_vct("vct_tiny", pretrained, TINY, kwargs)
 
 
 @register_model
 def vct_base(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     """The paper's size: 20 concepts from a VQ-VAE's tokens of 64-pixel pictures."""
-    return _create_vct("vct_base", pretrained, kwargs)
+    return _create_vct("vct_base", pretrained, {}, kwargs)

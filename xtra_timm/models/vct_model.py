@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from timm.layers import to_2tuple
@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from ..errors import XtraError
 from ..layers.concept_attention import AttentionLayer
 from ..layers.concepts import CnnDetokenizer, ConceptDetokenizer, ConceptTokenizer, TransformerDetokenizer
-from ..layers.image_tokenizers import Autoencoder, ImageTokenizer, PatchTokenizer, VqVae
+from ..layers.image_tokenizers import Autoencoder, CnnTokenizer, ImageTokenizer, PatchTokenizer, Quantised, VqVae
+from .vct_clip import ClipArgs, ClipTokenizer
+from .vct_vqmodel import VqModelTokenizer
 
 Slots = int | Sequence[int]
 
 MAX_GRID = 128
+TOKENIZERS = ("vqvae", "ae", "patch", "cnn", "clip", "vqmodel")
 
 
 class ConceptLayers(NamedTuple):
@@ -23,17 +26,26 @@ class ConceptLayers(NamedTuple):
     masks: Tensor  # [B, M, H, W], summing to 1 over M
 
 
+def _check_tokenizer(kind: str, masks: bool, source: str | None, config: object, clip_args: object) -> None:
+    if kind not in TOKENIZERS:
+        raise XtraError(f"image_tokenizer is one of {', '.join(TOKENIZERS)}; got {kind!r}.")
+    if masks and kind in ("vqvae", "vqmodel"):
+        raise XtraError("A VQ-VAE cannot draw masks. Use image_tokenizer 'ae' or 'patch'.")
+    if kind not in ("clip", "vqmodel") and (source or config is not None):
+        raise XtraError(f"tokenizer_source is for image_tokenizer 'clip' or 'vqmodel', and this one is {kind!r}.")
+    if kind in ("clip", "vqmodel") and config is None:
+        raise XtraError(f"Make a model with the {kind} tokenizer by timm.create_model, which reads its source.")
+    if kind != "clip" and clip_args:
+        raise XtraError(f"clip_args is for image_tokenizer 'clip', and this one is {kind!r}.")
+
+
 def _image_tokenizer(kind: str, in_chans: int, dim: int, patch: int, num_codes: int, masks: bool) -> ImageTokenizer:
     if kind == "patch":
         return PatchTokenizer(in_chans, in_chans + masks, dim, patch)
-    if kind not in ("ae", "vqvae"):
-        raise XtraError(f"image_tokenizer is vqvae, ae or patch; got {kind!r}.")
     if patch < 2 or patch & (patch - 1):
         raise XtraError(f"With the {kind} tokenizer, patch_size must be a power of two from 2 up; got {patch}.")
-    if kind == "ae":
-        return Autoencoder(in_chans, in_chans + masks, dim, patch)
-    if masks:
-        raise XtraError("A VQ-VAE cannot draw masks. Use image_tokenizer 'ae' or 'patch'.")
+    if kind != "vqvae":
+        return (Autoencoder if kind == "ae" else CnnTokenizer)(in_chans, in_chans + masks, dim, patch)
     return VqVae(in_chans, dim, patch, num_codes).requires_grad_(False).eval()
 
 
@@ -53,10 +65,14 @@ class VctModel(nn.Module):
         cross_heads: Heads of cross-attention.
         head_dim: Width of each head.
         mlp_ratio: Width of the feed-forward layers, over their input's.
-        image_tokenizer: "vqvae", which has its own training stage and is frozen here; "ae"; or "patch".
+        image_tokenizer: "vqvae", which has its own training stage and is frozen here; "ae", "patch" or "cnn"; or a
+            frozen, pretrained one: "clip" (C.3) or "vqmodel" (B.5).
         num_codes: Size of the VQ-VAE's codebook.
         detokenizer: "concept"; or A.3's "cnn" or "transformer", to which the concepts' order matters.
         mask_decoder: Decode each concept alone, to pixels and a mask (C.1).
+        tokenizer_source: The folder or Hub name of a pretrained tokenizer.
+        tokenizer_config: What `timm.create_model` read from that source, so that the model can be built without it.
+        clip_args: For the "clip" tokenizer; see `ClipArgs`.
         global_pool: "avg" over the concepts, or "".
     """
 
@@ -78,6 +94,9 @@ class VctModel(nn.Module):
         num_codes: int = 128,
         detokenizer: str = "concept",
         mask_decoder: bool = False,
+        tokenizer_source: str | None = None,
+        tokenizer_config: dict[str, Any] | None = None,
+        clip_args: dict[str, Any] | None = None,
         num_classes: int = 0,
         global_pool: str = "avg",
     ) -> None:
@@ -91,13 +110,24 @@ class VctModel(nn.Module):
             raise XtraError(f"img_size is over the limit of {MAX_GRID} patches, {MAX_GRID * patch_size} pixels.")
         self.in_chans, self.num_concepts, self.mask_decoder = in_chans, num_concepts, mask_decoder
         self.num_features = self.head_hidden_size = self.embed_dim = embed_dim
-        self.image_tokenizer = _image_tokenizer(
-            image_tokenizer, in_chans, embed_dim, patch_size, num_codes, mask_decoder
-        )
+        _check_tokenizer(image_tokenizer, mask_decoder, tokenizer_source, tokenizer_config, clip_args)
+        drawing = (in_chans, embed_dim, patch_size, num_codes, mask_decoder)
+        self.image_tokenizer: ImageTokenizer
+        if tokenizer_config is None:
+            self.image_tokenizer = _image_tokenizer(image_tokenizer, *drawing)
+        elif image_tokenizer == "vqmodel":
+            self.image_tokenizer = VqModelTokenizer(tokenizer_config, in_chans, embed_dim, patch_size)
+        else:
+            if in_chans != 3:
+                raise XtraError("The clip tokenizer takes pictures of 3 channels.")
+            clip = ClipArgs.from_mapping(clip_args or {})
+            decoder = _image_tokenizer(clip.decoder, *drawing).without_encoder()
+            self.image_tokenizer = ClipTokenizer(str(tokenizer_source), tokenizer_config, clip, embed_dim, decoder)
         cross = partial(AttentionLayer, num_heads=cross_heads, head_dim=head_dim, mlp_ratio=mlp_ratio)
         attend = partial(cross, num_heads=num_heads)
         grid, out_dim = size // patch_size, self.image_tokenizer.predicted_dim
-        self.tokenizer = ConceptTokenizer(grid, embed_dim, num_concepts, depth, cross, attend)
+        read_grid = self.image_tokenizer.args.grid if isinstance(self.image_tokenizer, ClipTokenizer) else grid
+        self.tokenizer = ConceptTokenizer(read_grid, embed_dim, num_concepts, depth, cross, attend)
         self.detokenizer: nn.Module
         if detokenizer == "concept":
             self.detokenizer = ConceptDetokenizer(grid, embed_dim, out_dim, decoder_depth, cross, attend)
@@ -115,7 +145,7 @@ class VctModel(nn.Module):
 
     def train(self, mode: bool = True) -> "VctModel":
         super().train(mode)
-        if isinstance(self.image_tokenizer, VqVae):
+        if isinstance(self.image_tokenizer, Quantised):
             self.image_tokenizer.eval()  # frozen, with its batch statistics
         return self
 

@@ -96,6 +96,11 @@ class Published(ConceptSet):
         return Batch(pixels, factors=self.factors[indices].astype(np.int64))
 
 
+def square_pixels(picture: Image.Image, size: int) -> Tensor:
+    """The centre square as `[3, size, size]`, from -1 to 1."""
+    return 2 * to_tensor(ImageOps.fit(picture, (size, size))) - 1
+
+
 class Folder(ConceptSet):
     def __init__(self, path: Path, size: int) -> None:
         self.files = Unlabelled([found.path for found in find_pictures([path])])
@@ -106,7 +111,7 @@ class Folder(ConceptSet):
         return identity_of(self.files.sources)
 
     def _square(self, picture: Image.Image) -> Tensor:
-        return 2 * to_tensor(ImageOps.fit(picture, (self.size, self.size))) - 1
+        return square_pixels(picture, self.size)
 
     def read(self, indices: np.ndarray) -> Batch:
         return Batch(torch.stack([self.files[index][0] for index in indices]))

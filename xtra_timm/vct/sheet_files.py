@@ -1,15 +1,28 @@
-"""The folder that `xtra vct show` writes."""
+"""Sheets on disk. Each is stamped with its command, which replaces no picture without that stamp."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image, PngImagePlugin
 
-from .._files import atomic_folder, check_destination, check_replaceable
+from .._files import atomic_file, atomic_folder, check_destination, check_replaceable
 from .sheets import MARGIN
 
 SHEETS = ("interpolations.png", "masks.png", "scenes.png", "variances.png", "swaps.png")
 SOFTWARE = "xtra vct show"
+
+
+def is_stamped(path: Path, software: str) -> bool:
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
+        return image.info.get("Software") == software
+    return False
+
+
+def save_sheet(sheet: Image.Image, path: Path, software: str) -> None:
+    stamp = PngImagePlugin.PngInfo()
+    stamp.add_text("Software", software)
+    with atomic_file(path) as partial:
+        sheet.save(partial, "PNG", pnginfo=stamp)
 
 
 def _is_sheet(path: Path) -> bool:
@@ -34,8 +47,6 @@ def check_sheet_folder(folder: Path, overwrite: bool, with_masks: bool) -> None:
 
 
 def save_sheets(sheets: dict[str, Image.Image], folder: Path) -> None:
-    stamp = PngImagePlugin.PngInfo()
-    stamp.add_text("Software", SOFTWARE)
     with atomic_folder(folder, SHEETS, own_sheets(folder)) as partial:
         for name, sheet in sheets.items():
-            sheet.save(partial / name, pnginfo=stamp)
+            save_sheet(sheet, partial / name, SOFTWARE)

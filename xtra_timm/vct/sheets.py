@@ -1,5 +1,7 @@
 """Sheets that show what VCT's concepts hold, after the paper's Figs. 1 to 3 and C.2."""
 
+import textwrap
+
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
@@ -8,7 +10,7 @@ from ..models.vct_model import VctModel
 from ..parts.colours import PALETTE
 from . import scenes
 
-CELL, GAP, MARGIN = 64, 2, 84
+CELL, MAX_CELL, GAP, MARGIN = 64, 512, 2, 84
 MEANINGFUL = 0.01  # of the largest. B.1's absolute 0.1 would depend on the tokens' scale, which no loss fixes
 Rows = list[tuple[str, Tensor]]
 
@@ -30,16 +32,38 @@ def _canvas(width: int, labels: list[str], step: int) -> Image.Image:
     return canvas
 
 
-def _sheet(rows: Rows) -> Image.Image:
-    """Labelled rows of pictures `[B, 3, H, W]`, from -1 to 1."""
-    side = rows[0][1].shape[-1] * max(1, CELL // rows[0][1].shape[-1])
-    step = side + GAP
-    canvas = _canvas(step * max(len(pixels) for _, pixels in rows), [label for label, _ in rows], step)
-    for row, (_, pixels) in enumerate(rows):
-        arrays = ((pixels.float().clamp(-1, 1) + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy()
-        for column, array in enumerate(arrays):
-            cell = Image.fromarray(array).resize((side, side), Image.Resampling.NEAREST)
-            canvas.paste(cell, (MARGIN + column * step, row * step))
+def to_picture(pixels: Tensor) -> Image.Image:
+    """From `[1 or 3, H, W]`, from -1 to 1."""
+    values = ((pixels.float().clamp(-1, 1) + 1) * 127.5).round().byte()
+    return Image.fromarray(values.expand(3, -1, -1).permute(1, 2, 0).cpu().numpy())
+
+
+def sheet_of(rows: Rows) -> Image.Image:
+    """Labelled rows of pictures `[B, 1 or 3, H, W]`, from -1 to 1. Small ones are enlarged, and large ones reduced."""
+    height, width = rows[0][1].shape[-2:]
+    longer = max(height, width)
+    scale = min(max(1, CELL // longer), MAX_CELL / longer)
+    height, width = (max(1, round(scale * side)) for side in (height, width))
+    resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
+    columns = max(len(pixels) for _, pixels in rows)
+    canvas = _canvas((width + GAP) * columns, [label for label, _ in rows], height + GAP)
+    for row, (_, pictures) in enumerate(rows):
+        for column, pixels in enumerate(pictures):
+            cell = to_picture(pixels).resize((width, height), resampling)
+            canvas.paste(cell, (MARGIN + column * (width + GAP), row * (height + GAP)))
+    return canvas
+
+
+def captioned(pictures: Rows) -> Image.Image:
+    """Square pictures `[3, H, W]` side by side, each above its caption."""
+    side = max(3 * CELL, pictures[0][1].shape[-1])
+    lines = [[part for line in text.split("\n") for part in textwrap.wrap(line, 26)] for text, _ in pictures]
+    canvas = Image.new("RGB", (len(pictures) * (side + GAP), side + 12 + 18 * max(map(len, lines))), "white")
+    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(13)
+    for column, (_, pixels) in enumerate(pictures):
+        left = column * (side + GAP)
+        canvas.paste(to_picture(pixels).resize((side, side), Image.Resampling.NEAREST), (left, 0))
+        draw.text((left + 4, side + 6), "\n".join(lines[column]), "black", font)
     return canvas
 
 
@@ -87,4 +111,4 @@ def draw_sheets(model: VctModel, pixels: Tensor, sample: Tensor, slots: list[int
         sheets["masks.png"] = head + _masks(model, source)
         sheets["scenes.png"] = head + [(f"only {k}", alone[k]) for k in slots]
         sheets["scenes.png"] += [("target", targets), ("recombined", both)]
-    return {name: _sheet(rows) for name, rows in sheets.items()}
+    return {name: sheet_of(rows) for name, rows in sheets.items()}

@@ -1,9 +1,9 @@
-"""Two seeded data sets that are drawn on demand, at any size: `shapes` and `scenes`."""
+"""Two seeded data sets that are drawn on demand, at any size: `shapes` and `scenes`; and a generator of the first."""
 
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 SHAPES_FACTORS = {"floor_hue": 10, "wall_hue": 10, "object_hue": 10, "size": 8, "shape": 4, "orientation": 15}
 MAX_OBJECTS = 4
@@ -49,6 +49,28 @@ def draw_shapes(factors: Tensor, size: int) -> Tensor:
     room = torch.lerp(0.9 * floor, walls, _inside(y + 0.1 - 0.25 * from_corner.abs(), size))
     lit = colour * (0.75 + 0.25 * torch.tanh(3 * (0.6 * turn - x / radius)))
     return torch.lerp(room, lit, _inside(_outline(shape, x, y - 0.2, radius), size))
+
+
+class MixedShapes(nn.Module):
+    """A generator whose true factors are known: three hues, size and orientation each follow one row of `axes`.
+
+    Args:
+        latent_size: The other dimensions of its standard normal latents change nothing.
+        size: The side of its pictures, whose pixels run from -1 to 1.
+        seed: Of the random rotation that mixes the factors.
+    """
+
+    def __init__(self, latent_size: int = 16, size: int = 32, seed: int = 0) -> None:
+        super().__init__()
+        stream = torch.Generator().manual_seed(seed)
+        self.size = size
+        self.axes = nn.Parameter(nn.init.orthogonal_(torch.empty(5, latent_size), generator=stream), False)
+
+    def forward(self, latents: Tensor) -> Tensor:
+        floor, wall, colour, scale, turn = (latents @ self.axes.T).unbind(dim=1)
+        scale, turn = 3.5 + 7 * torch.tanh(scale / 3), 7 + 10 * torch.tanh(turn / 3)
+        factors = [floor + 1, wall + 4, colour + 8, scale, torch.zeros_like(scale), turn]
+        return 2 * draw_shapes(torch.stack(factors, dim=1), self.size) - 1
 
 
 def draw_scenes(values: Tensor, size: int) -> tuple[Tensor, Tensor]:

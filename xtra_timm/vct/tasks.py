@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,10 +11,11 @@ from timm.utils import unwrap_model
 from torch import Tensor, nn
 
 from ..configs.checked import Checked, CountOrZero, NonNegative, Positive
-from ..layers.image_tokenizers import VqVae
+from ..layers.image_tokenizers import ImageTokenizer, Quantised, VqVae
 from ..models.vct_model import VctModel
 from ..training.base import ModuleTask
-from .bottleneck import rate_loss, spread_loss
+from .bottleneck import dependence_loss, rate_loss, spread_loss
+from .code_usage import CodeUsage
 from .swap_loss import disentangling_loss, swap_one
 
 
@@ -26,17 +27,28 @@ class VctObjective(Checked):
     concept_noise: NonNegative = 0.0  # added to the concepts that are reconstructed from
     spread_weight: NonNegative = 0.0
     rate_weight: NonNegative = 0.0
-    settling_steps: CountOrZero = 0  # the two costs rise over these, and the disentangling loss starts after them
+    dependence_weight: NonNegative = 0.0
+    settling_steps: CountOrZero = 0  # the costs rise over these, and the disentangling loss starts after them
 
 
-def reconstruct(model: VctModel, pixels: Tensor, noise: float = 0.0) -> tuple[Tensor, Tensor]:
-    """The concepts and the reconstruction loss: cross-entropy on a VQ-VAE's codes, or else squared error."""
-    tokens = model.image_tokenizer(pixels)
-    concepts = model.tokenizer(tokens)
+class Reconstruction(NamedTuple):
+    concepts: Tensor  # [B, M, D]
+    loss: Tensor  # cross-entropy on codes, or else squared error
+    codes: Tensor | None  # [B, N], of a quantised tokenizer
+
+
+def reconstruct(model: Any, pixels: Tensor, noise: float = 0.0, embeddings: Tensor | None = None) -> Reconstruction:
+    """Encode and decode pictures. Their `embeddings` spare the "clip" tokenizer its costly part."""
+    tokenizer = model.image_tokenizer
+    codes = tokenizer.codes(pixels) if isinstance(tokenizer, Quantised) else None
+    if codes is not None:
+        concepts = model.tokenizer(tokenizer.embed(codes))
+    else:
+        concepts = model.tokenizer(tokenizer(pixels) if embeddings is None else tokenizer.embed(embeddings))
     noisy = concepts + noise * torch.randn_like(concepts)
-    if isinstance(model.image_tokenizer, VqVae):
-        return concepts, F.cross_entropy(model.detokenizer(noisy).mT, model.image_tokenizer.nearest(tokens))
-    return concepts, F.mse_loss(model.decode(noisy), pixels)
+    if codes is not None:
+        return Reconstruction(concepts, F.cross_entropy(model.detokenizer(noisy).mT, codes), codes)
+    return Reconstruction(concepts, F.mse_loss(model.decode(noisy), pixels), None)
 
 
 @contextmanager
@@ -73,22 +85,34 @@ class _Losses(nn.Module):
 
 
 class _ConceptLosses(_Losses):
-    def forward(self, pixels: Tensor, noise: float, disentangle: bool) -> dict[str, Tensor]:
-        concepts, reconstruction = reconstruct(self.model, pixels, noise)
-        return {
+    def forward(
+        self, pixels: Tensor, embeddings: Tensor | None, noise: float, disentangle: bool, separate: bool
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        concepts, reconstruction, codes = reconstruct(self.model, pixels, noise, embeddings)
+        terms = {
             "loss_reconstruction": reconstruction,
             "loss_disentangling": swap_loss(self.model, concepts) if disentangle else pixels.new_zeros(()),
             "loss_spread": spread_loss(concepts),
             "loss_rate": rate_loss(concepts, noise) if noise else pixels.new_zeros(()),
         }
+        if separate:
+            terms["loss_dependence"] = dependence_loss(concepts, noise)
+        return terms, codes
 
 
 class _VqVaeLosses(_Losses):
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.model.losses(pixels)
 
 
 class _Task(ModuleTask):
+    def __init__(self, losses: _Losses, tokenizer: ImageTokenizer) -> None:
+        super().__init__(losses)
+        self.usage = CodeUsage(tokenizer.predicted_dim)
+
+    def review_epoch(self, means: dict[str, float]) -> list[str]:
+        return self.usage.review(means)
+
     def get_eval_model(self, module: nn.Module | None = None, ema: bool = False) -> nn.Module | None:
         """The model without its wrapper, so that a checkpoint's `state_dict` loads into it."""
         module = self.get_trainable_module(ema=ema) if module is None else module
@@ -97,30 +121,36 @@ class _Task(ModuleTask):
 
 class VctTask(_Task):
     def __init__(self, model: VctModel, objective: VctObjective, epoch_steps: int) -> None:
-        super().__init__(_ConceptLosses(model))
+        super().__init__(_ConceptLosses(model), model.image_tokenizer)
         self.objective, self.epoch_steps, self.step = objective, epoch_steps, 0
 
     def begin_step(self, epoch: float) -> None:
         self.step = round(epoch * self.epoch_steps)
 
-    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+    def forward(self, pixels: Tensor, embeddings: Tensor | None = None) -> dict[str, Tensor]:
         ours = self.objective
         settled = min(1.0, (self.step + 1) / (ours.settling_steps + 1))
-        terms = self.trainable_module(pixels, ours.concept_noise, ours.disentangling_weight > 0 and settled == 1)
+        disentangle = ours.disentangling_weight > 0 and settled == 1
+        terms, codes = self.trainable_module(
+            pixels, embeddings, ours.concept_noise, disentangle, ours.dependence_weight > 0
+        )
         weights = {
             "loss_reconstruction": ours.reconstruction_weight,
             "loss_disentangling": ours.disentangling_weight,
             "loss_spread": ours.spread_weight * settled,
             "loss_rate": ours.rate_weight * settled,
+            "loss_dependence": ours.dependence_weight * settled,
         }
         loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
-        return {"loss": loss} | {name: term.detach() for name, term in terms.items()}
+        usage = {} if codes is None else self.usage.measure(codes)
+        return {"loss": loss} | {name: term.detach() for name, term in terms.items()} | usage
 
 
 class VqVaeTask(_Task):
     def __init__(self, vqvae: VqVae) -> None:
-        super().__init__(_VqVaeLosses(vqvae))
+        super().__init__(_VqVaeLosses(vqvae), vqvae)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        reconstruction, quantising = self.trainable_module(pixels)
-        return {"loss": reconstruction + quantising, "loss_reconstruction": reconstruction.detach()}
+        reconstruction, quantising, codes = self.trainable_module(pixels)
+        losses = {"loss": reconstruction + quantising, "loss_reconstruction": reconstruction.detach()}
+        return losses | self.usage.measure(codes)
