@@ -81,6 +81,7 @@ def feed(photos: list[Path], scratch: Path, size: tuple[int, int] | None, flags:
 
     with (
         mock.patch.object(PartPredictor, "_read", played_back),
+        mock.patch("xtra_timm.parts.job._quickly_opened"),
         mock.patch("xtra_timm.parts.job.PartPredictor", return_value=predictor),
         mock.patch("xtra_timm.parts.writer.fingerprint", return_value="stand-in"),
     ):

@@ -239,6 +239,14 @@ def test_a_rerun_reads_only_the_new_pictures(parts, tmp_path, monkeypatch):
     assert read == [new] and (tmp_path / "out" / "index.html").read_text().count("<figure>") == 3
 
 
+def test_a_rerun_takes_up_a_mask_that_has_become_a_photo(parts, tmp_path):
+    save(figure(0)[0], tmp_path / "in" / "7.jpg")
+    save(Image.new("L", (64, 48)), tmp_path / "in" / "7_mask.png")
+    assert "1 picture(s)." in parts(tmp_path / "in").err
+    save(Image.effect_noise((64, 48), 60), tmp_path / "in" / "7_mask.png")
+    assert "2 picture(s), 1 already done" in parts(tmp_path / "in").err
+
+
 def test_a_rerun_restores_every_file_and_forgets_a_deleted_picture(parts, lively_name, tmp_path):
     files, out, flags = write_pictures(tmp_path / "in", 2), tmp_path / "out", ("--model", lively_name)
     flags += ("--csv", "--crops", "--arrays")

@@ -29,8 +29,8 @@ class Found(NamedTuple):
     relative: Path  # below the folder that was named; for a file that was named, its own name
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    real = folder.resolve()
+def _walk(folder: str | os.PathLike[str], seen: set[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
     if real in seen:  # a symlink loop, or a second way into one folder
         return
     seen.add(real)
@@ -43,9 +43,9 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
         name = entry.name.lower()
         if name.startswith(".") or name in CLUTTER or name.endswith(RESULT_SUFFIXES):
             continue
-        path, is_named_so = folder / entry.name, os.path.splitext(name)[1] in EXTENSIONS
+        path, is_named_so = entry.path, os.path.splitext(name)[1] in EXTENSIONS
         if entry.is_file(follow_symlinks=False) or os.path.isfile(path):  # the listing answers the first at no cost
-            if is_named_so or looks_like_picture(path):
+            if is_named_so or looks_like_picture(Path(path)):
                 yield path
         elif os.path.isdir(path):
             yield from _walk(path, seen)
@@ -55,7 +55,12 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 def pictures_in(folder: Path) -> list[Path]:
     """Every picture below a folder, sorted. Hidden files and the results of `xtra parts` are passed over."""
-    return sorted(_walk(folder, set()))
+    return sorted(map(Path, _walk(folder, set())))
+
+
+def candidates(inputs: Iterable[str]) -> list[str]:
+    """The files among which `find_pictures` chooses. As plain names, they are listed several times as quickly."""
+    return [name for source in inputs for name in (_walk(source, set()) if os.path.isdir(source) else [source])]
 
 
 def without_masks(paths: list[Path], folder: Path) -> list[Path]:

@@ -51,7 +51,7 @@ class Understudy:
 
     def __init__(self, model: XtraVisionTransformer) -> None:
         device = model.factor_token.device
-        self.vit: Any = timm.create_model(SMALL, pretrained=True).to(device).eval()
+        self.vit: Any = timm.create_model(SMALL, pretrained=True, weight_init="skip").to(device).eval()
         self.adapter = Adapter().to(device).eval()
         self.adapter.load_state_dict(load_factor_file(NAME))
         self.tokens = model.factor_token.shape[1] if model.hierarchical else model.factor_schedule[-1]

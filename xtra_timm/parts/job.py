@@ -16,6 +16,7 @@ from ..data.discovery import find_pictures
 from ..data.pictures import load_picture
 from ..errors import UnreadablePicture, XtraError, require
 from ..models.device import resolve_device
+from ..models.loading import ModelSource, is_registered, open_model
 from ..training.ranks import locked_by_first
 from . import crops, gallery, tables
 from .ledger import Ledger, signature
@@ -56,6 +57,11 @@ def _default_workers(device: torch.device) -> int:
     """On a CPU the model is the slow step, and each worker may hold a large picture."""
     cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return max(1, min(cores, 2 if device.type == "cpu" else 8))
+
+
+def _quickly_opened(model: str) -> ModelSource:
+    """Spares a shipped model its random start. timm records that argument, so such a model must not reach a user."""
+    return open_model(model, weight_init="skip").model if model.startswith("xtra_") and is_registered(model) else model
 
 
 def _still_unreadable(paths: Sequence[Path]) -> list[str] | None:
@@ -111,17 +117,19 @@ def write_parts(
     """
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     with locked_by_first(folder):
-        wanted, pictures = _check_output(folder, extras), find_pictures(inputs)
+        wanted = _check_output(folder, extras)
         place = _rank_device(device or ("cpu" if settings.get("precision") == "int8" else None))
-        ledger = Ledger(folder, settings | {"version": __version__, "on": place.type, "extras": sorted(wanted)}, model)
+        request = settings | {"version": __version__, "on": place.type, "extras": sorted(wanted)}
+        ledger = Ledger(inputs, folder, request, model)
         # Ranks on several machines might disagree about the ledger, and then wait for each other.
-        if ranks == 1 and ledger.covers(pictures) and (reasons := _still_unreadable(ledger.unreadable)) is not None:
+        if ranks == 1 and ledger.covers() and (reasons := _still_unreadable(ledger.unreadable)) is not None:
             for reason in reasons:
                 say(reason)
-            return _report(folder, len(pictures) - len(reasons), len(pictures) - len(reasons), len(reasons))
+            return _report(folder, ledger.done, ledger.done, len(reasons))
 
+        pictures = find_pictures(inputs)
         results, signatures = plan_results(pictures, folder), [signature(found.path) for found in pictures]
-        predictor = PartPredictor(model, device=place, batch_size=batch_size, **settings)
+        predictor = PartPredictor(_quickly_opened(model), device=place, batch_size=batch_size, **settings)
         writer = Writer(predictor, model, folder, wanted, ledger)
         if ranks > 1:
             dist.init_process_group("gloo", timeout=timedelta(days=7))  # a rank may wait long for the others

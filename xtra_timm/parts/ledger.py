@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._files import write_text
-from ..data.discovery import Found
+from ..data.discovery import Found, candidates
 from ..models.loading import lasting_name
 from ..models.pretrained import weights_folder
 from .results import Result
@@ -42,35 +42,38 @@ def model_signatures(model: str) -> dict[str, str] | None:
     return _signatures([weights_folder() / "manifest.json", *(path for path in own if not path.is_dir())])
 
 
-def _names(pictures: Sequence[Found]) -> list[str]:
-    return [os.fspath(path) for found in pictures for path in found]
-
-
 class Ledger:
     """It only saves time: one that is missing, damaged or of another format vouches for nothing.
 
     Args:
+        inputs: The pictures and folders that the user named.
         folder: The run's output folder.
-        request: Everything that the user asked for, as JSON values.
+        request: All else that the user asked for, as JSON values.
         model: The model's name.
     """
 
-    def __init__(self, folder: Path, request: dict[str, Any], model: str) -> None:
-        self.path, self.model = folder / FILE, model_signatures(model)
-        self.request = request | {"from": os.getcwd(), "to": os.fspath(folder), "model": lasting_name(model)}
+    def __init__(self, inputs: Sequence[str], folder: Path, request: dict[str, Any], model: str) -> None:
+        self.path, self.model, names = folder / FILE, model_signatures(model), list(map(os.fspath, inputs))
+        self.request = request | {"from": [os.getcwd(), *names], "to": os.fspath(folder), "model": lasting_name(model)}
+        self.candidates = candidates(names)
         try:
             stored = json.loads(self.path.read_bytes())
             self.last = stored if stored["format"] == FORMAT_VERSION else {}
         except (OSError, ValueError, KeyError, TypeError):
             self.last = {}
 
-    def covers(self, pictures: Sequence[Found]) -> bool:
+    def covers(self) -> bool:
         """Whether the last run was this one, and none of its files has changed since."""
         last = self.last
         if self.model is None or last.get("request") != self.request or last["model"] != self.model:
             return False
         files = (last["shared"], *last["results"].values())
-        return last["pictures"] == _names(pictures) and all(map(_unchanged, files))
+        return last["candidates"] == self.candidates and all(map(_unchanged, files))
+
+    @property
+    def done(self) -> int:
+        """The number of the last run's results."""
+        return len(self.last["results"])
 
     @property
     def unreadable(self) -> list[Path]:
@@ -101,9 +104,9 @@ class Ledger:
             "request": self.request,
             "model": self.model,
             "settings": settings,
-            "pictures": _names(pictures),
+            "candidates": self.candidates,
             "unreadable": [os.fspath(found.path) for found in pictures if found.path not in read],
             "results": results,
-            "shared": _signatures(shared),
+            "shared": _signatures([*shared, *set(map(Path, self.candidates)) - read]),  # a mask may become a photo
         }
         write_text(self.path, json.dumps(content))

@@ -70,7 +70,8 @@ def _label_strip(scores: Tensor, y: Tensor, labels: Tensor, parents: Tensor | No
     places = torch.from_numpy(np.flatnonzero(unsure.numpy()))
     row = places // labels.shape[1]
     in_ends = places + (segment[row] - row) * labels.shape[1]
-    mixed = torch.lerp(*(end.flatten(0, 1).index_select(0, in_ends) for end in (top, bottom)), y.frac()[row, None])
+    start, stop = (end.flatten(0, 1).index_select(0, in_ends) for end in (top, bottom))
+    mixed = start.lerp(stop, y.frac()[row, None])
     labels.view(-1)[places] = _best(mixed, parents, None if above is None else above.view(-1)[places]).to(labels.dtype)
 
 
