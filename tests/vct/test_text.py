@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -100,6 +102,19 @@ def test_it_replaces_only_its_own_pictures(xtra, refused, edit, pictures, tmp_pa
     mine = shutil.copy(pictures / "00.png", tmp_path / "mine.png")
     assert "would be replaced" in refused(*edit, mine, mine, "--overwrite")
     assert mine.read_bytes() == (pictures / "00.png").read_bytes()
+
+
+def test_a_run_finds_a_relative_source_from_another_folder(xtra, config, source, pictures, tmp_path, monkeypatch):
+    monkeypatch.chdir(os.path.dirname(source))
+    recipe = config(model_args=MICRO_VCT | CLIP, steps=1, batch_size=4, tokenizer_source=os.path.basename(source))
+    xtra("vct", "train", pictures, "--config", recipe, "-o", tmp_path / "run")
+    monkeypatch.chdir(tmp_path)
+    assert open_model("run").model.image_tokenizer.encoder() is open_image_text_model(source)
+
+
+def test_a_model_whose_source_was_a_path_can_be_saved(source, tmp_path):
+    save_model(micro_vct(**CLIP, tokenizer_source=Path(source)), tmp_path / "model")
+    assert open_model(tmp_path / "model").model.image_tokenizer.source == source
 
 
 def test_mistakes_write_nothing(refused, edit, pictures, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from .._version import __version__
 from ..data.pictures import content_hash
 from ..errors import XtraError, first_line
 from ..models.loading import FOLDER_FORMAT
+from ..models.recorded_args import model_args, record_args
 from .card import ENDING, write_card
 from .families import profile_of
 from .onnx import write_onnx
@@ -105,6 +106,7 @@ def save_model(
     profile = profile_of(model)
     model = copy.copy(model)
     _check_head(model)
+    record_args(model, **{k: os.path.abspath(v) for k, v in model_args(model).items() if isinstance(v, os.PathLike)})
     # The tag named the weights that this model started from.
     model.pretrained_cfg = {key: value for key, value in model.pretrained_cfg.items() if key != "tag"}
     if len(model.pretrained_cfg.get("label_names") or ()) != model.num_classes:  # they are another classifier's

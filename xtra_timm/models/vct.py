@@ -6,6 +6,7 @@ from timm.models import build_model_with_cfg, generate_default_cfgs, register_mo
 from torch import Tensor, nn
 
 from .pretrained import check_state, shipped_file
+from .recorded_args import record_args
 
 SHIPPED = "vct_tiny.shapes_v1"
 TINY = {
@@ -50,7 +51,7 @@ def _checked(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
 
 def _create_vct(variant: str, pretrained: bool, defaults: dict[str, Any], args: dict[str, Any]) -> Any:
     from .vct_model import VctModel
-    from .vct_pretrained import read_tokenizer_source
+    from .vct_pretrained import FROM_SOURCE, read_tokenizer_source
 
     args, tokenizer_state = read_tokenizer_source(args)
     cfg = resolve_pretrained_cfg(variant, args.pop("pretrained_cfg", None), args.pop("pretrained_cfg_overlay", None))
@@ -64,6 +65,8 @@ def _create_vct(variant: str, pretrained: bool, defaults: dict[str, Any], args: 
         pretrained_filter_fn=_checked,
         **defaults | args,
     )
+    if "tokenizer_config" in args:  # timm records only what its caller passed
+        record_args(model, **{key: args[key] for key in FROM_SOURCE if key in args})
     if tokenizer_state and not pretrained:
         model.image_tokenizer.vqmodel.load_state_dict(tokenizer_state)
     return model

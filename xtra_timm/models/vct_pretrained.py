@@ -12,6 +12,7 @@ from .vct_sources import lasting_source
 from .vct_vqmodel import load_vqmodel, stride_of
 
 DEFAULT_IMAGE_TEXT_MODEL = "google/siglip-base-patch16-224"
+FROM_SOURCE = ("tokenizer_source", "tokenizer_config", "patch_size")
 
 
 def read_tokenizer_source(args: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Tensor]]:

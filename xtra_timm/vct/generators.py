@@ -6,10 +6,10 @@ import logging
 import math
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,20 @@ from ..errors import XtraError, first_line
 Network = nn.Module | str | os.PathLike[str]
 PROBES = 8
 EXPORT_ADVICE = "Save the module with torch.export.save(torch.export.export(module.eval(), (latents,)), FILE)."
+SAFE_LOADING = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 PICKLED = ("custom_obj_", "opaque_obj_")
+
+
+@contextmanager
+def _safe_and_quiet() -> Iterator[None]:
+    """torch.export.load has no argument for either: it logs a traceback before it raises."""
+    logger = logging.getLogger("torch.export")
+    before = os.environ.get(SAFE_LOADING, "0"), logger.disabled
+    os.environ[SAFE_LOADING], logger.disabled = "1", True
+    try:
+        yield
+    finally:
+        os.environ[SAFE_LOADING], logger.disabled = before
 
 
 def _load_program(path: Path) -> Any:
@@ -37,11 +50,7 @@ def _load_program(path: Path) -> Any:
         raise XtraError(f"{path} is damaged, or is not a file of torch.export. {EXPORT_ADVICE}")
     if any(name.name.startswith(PICKLED) or "aotinductor" in name.parts for name in names):
         raise XtraError(f"{path} holds pickled objects or compiled code. It was not loaded; pass the module in Python.")
-    with (
-        mock.patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
-        mock.patch.object(logging.getLogger("torch.export"), "disabled", True),  # it logs a traceback, and then raises
-        path.open("rb") as file,  # by its path, a name without .pt2 would draw a warning
-    ):
+    with _safe_and_quiet(), path.open("rb") as file:  # by its path, a name without .pt2 would draw a warning
         try:
             return torch.export.load(file)
         except Exception as error:  # damage surfaces as exceptions of every type

@@ -8,6 +8,7 @@ from ..configs.checked import BatchSize, Count, CountOrZero, NonNegative, Positi
 from ..errors import XtraError, first_line
 from ..models.loading import has_weights, is_registered, open_model
 from ..models.vct_model import VctModel
+from ..models.vct_sources import lasting_source
 from ..training.loop import LoopSettings
 
 MAX_DRAWS = 10**8
@@ -50,6 +51,8 @@ def build_model(settings: DrawnSettings, **more: Any) -> Any:
     args: dict[str, Any] = settings.model_args | ({"img_size": settings.size} if settings.size else {}) | more
     if "tokenizer_config" in args:
         raise XtraError("Leave tokenizer_config out of model_args: it is read from tokenizer_source, with the weights.")
+    if isinstance(source := args.get("tokenizer_source"), str) and source:
+        args["tokenizer_source"] = lasting_source(source)
     if is_registered(settings.model) and not settings.model.startswith("vct_"):
         args = {}  # so that the complaint is about the model, and not about its arguments
     try:
