@@ -107,10 +107,11 @@ def picture_losses(
     wanted = lesson["patches"].flatten(1, 2)
     similar = affinity(F.normalize(wanted, dim=2), teacher.mixing.log_sharpness.exp())
     wanted = wanted.lerp(similar @ wanted, recipe.smoothing)
+    maps = maps_loss(tree.maps, wanted_maps, smoothing=1e-5)  # the stages are frozen, so they leave no group empty
     return cls, {
         "factor": factor_loss(patches, factors, tree.maps[-1].detach()),
         "volume": volume_loss(factors),
-        "maps": maps_loss(tree.maps, wanted_maps) + 0.1 * F.kl_div(route, wanted_route, reduction="batchmean"),
+        "maps": maps + 0.1 * F.kl_div(route, wanted_route, reduction="batchmean"),
         "features": F.mse_loss(patches, wanted) / wanted.var() + F.mse_loss(cls, lesson["cls"]) / lesson["cls"].var(),
         "reading": (recipe.reading_share / share).log().relu(),
     }

@@ -19,7 +19,7 @@ from xtra_timm import PartPredictor, XtraError
 from xtra_timm.data.pictures import load_picture
 from xtra_timm.data.preprocess import Preprocess
 from xtra_timm.evaluation import evaluate_factors
-from xtra_timm.models import dinov2, pretrained
+from xtra_timm.models import dinov2, pretrained, understudy
 from xtra_timm.models.loading import open_model
 from xtra_timm.models.xtra_vit import is_factor_key
 from xtra_timm.vct.synthetic import draw_shapes
@@ -66,15 +66,16 @@ def test_any_dinov2_repository_loads(args, tmp_path):
 def test_every_shipped_file_is_whole():
     entries = json.loads((ROOT / "weights" / "manifest.json").read_text())["files"]
     names = {name for entry in entries.values() for name in entry["models"]}
-    assert names == set(timm.list_pretrained(["xtra*", "vct_*"]))
+    assert names == {*timm.list_pretrained(["xtra*", "vct_*"]), understudy.NAME}
     for filename, entry in entries.items():
         content = (ROOT / "weights" / filename).read_bytes()
         assert hashlib.sha256(content).hexdigest() == entry["sha256"] and len(content) < 25e6
-        for name in entry["models"] if "backbone" in entry else ():
+        for name in entry["models"] if "specialists" in entry or "fit_flags" in entry else ():
             model = timm.create_model(name, device="meta")
             assert model.pretrained_cfg["hf_hub_id"] == entry["backbone"]
             expected = {key: value.shape for key, value in model.state_dict().items() if is_factor_key(key)}
-            assert {key: value.shape for key, value in pretrained.load_factor_file(name).items()} == expected
+            stored = pretrained.load_factor_file(name)
+            assert {key: value.shape for key, value in stored.items() if is_factor_key(key)} == expected
 
 
 @pytest.mark.parametrize("tag", ["dinov2_v1", "dinov2_v2"])

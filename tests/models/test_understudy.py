@@ -1,0 +1,42 @@
+"""These download DINOv2-small and DINOv2-base."""
+
+import copy
+
+import pytest
+import timm
+import torch
+from helpers import PHOTOS
+
+from xtra_timm import PartPredictor
+from xtra_timm.models.understudy import BASE, understudy_for
+from xtra_timm.parts.named.merging import name_factors
+
+PHOTO = PHOTOS / "astronaut.jpg"
+
+
+@pytest.fixture(scope="module")
+def base():
+    return timm.create_model(BASE, pretrained=True).eval()
+
+
+def test_fast_gives_the_base_models_parts_without_running_its_blocks(base):
+    expected = PartPredictor(base, 280, "cpu")(PHOTO).labels
+    with base.blocks[0].register_forward_pre_hook(lambda *_: pytest.fail("the base model ran")):
+        predictor = PartPredictor(base, 280, "cpu", fast=True)
+        found = predictor(PHOTO).labels
+    assert predictor.backbone.understudy is not None
+    assert (found == expected).mean() > 0.8 and (found == expected)[expected > 0].mean() > 0.7
+
+    named = name_factors(base, {"face": [int(expected[120, 225])]})
+    slow, fast = (PartPredictor(named, 280, "cpu", fast=fast) for fast in (False, True))
+    first, second = slow(PHOTO).mask("face"), fast(PHOTO).mask("face")
+    assert fast.backbone.understudy is not None and (first & second).sum() > 0.7 * (first | second).sum()
+
+
+@pytest.mark.parametrize("changed", ["blocks.11.mlp.fc2.bias", "patch_embed.proj.bias", "factor_token"])
+def test_it_stands_in_only_for_the_weights_that_it_learnt_from(base, changed):
+    parameter = base.get_parameter(changed)
+    other = copy.deepcopy(base, {id(p): p for p in base.parameters() if p is not parameter})
+    with torch.no_grad():
+        other.get_parameter(changed).add_(1e-3)
+    assert understudy_for(other) is None
