@@ -6,9 +6,10 @@ import json
 import pytest
 import timm
 import torch
-from helpers import TIMM_REPO, TINY, needs_timm_scripts, python, write_image_folder
+from helpers import SMALL, TIMM_REPO, TINY, needs_timm_scripts, python, write_image_folder
 
 from xtra_timm.models.checkpoints import read_checkpoint
+from xtra_timm.models.loading import open_model
 
 MODEL = ["--model", "xtra_vit_tiny_patch16", "--model-kwargs", *(f"{k}={v}" for k, v in TINY.items())]
 COMMON = ["--img-size", 32, "--device", "cpu", "-b", 4]
@@ -100,6 +101,17 @@ def test_fine_tuning_a_trained_model(xtra, lively_name, tiny_name, tmp_path, cap
     xtra(*hook, "--pretrained", *resumed)
     assert "goes on without one" in caplog.text and "loss_maps" not in (tmp_path / "old" / "summary.csv").read_text()
     assert read_checkpoint(tmp_path / "old" / "last.pth.tar")["task_state"]["first_format"] == 1
+
+
+@needs_timm_scripts
+def test_fine_tuning_the_joint_weights_trains_their_factor_tokens(xtra, tmp_path):
+    name, data = f"{SMALL}_joint", write_image_folder(tmp_path / "data", 4)
+    recipe = "-j 1 --epochs 1 --num-classes 2 --opt adamw --warmup-epochs 0 --img-size 32 --lr 1e-5 --experiment run"
+    start = ["timm", TIMM_REPO / "train.py", "--model", name, "--pretrained", "--data-dir", data, *COMMON]
+    xtra(*start, "--output", tmp_path, *recipe.split())
+    before, after = timm.create_model(name, pretrained=True), open_model(tmp_path / "run").as_vit()
+    assert after.joint and after.level_sizes == [32, 16, 8]
+    assert 0 < (after.factor_token - before.factor_token).abs().max() < 1e-3
 
 
 @needs_timm_scripts
