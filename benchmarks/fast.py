@@ -88,6 +88,7 @@ def plot(entries: dict[str, Any]) -> None:
             axes.annotate(name, point, textcoords="offset points", **place)
     axes.set(xscale="log", xlabel="Seconds for a photo, on one core", ylabel="Mean NMI of five kinds")
     axes.set_xticks([0.2, 0.5, 1, 2, 5], ["0.2", "0.5", "1", "2", "5"])
+    axes.minorticks_off()
     axes.margins(y=0.12)
     figure.savefig(PLOT, dpi=110)
 
