@@ -1,3 +1,4 @@
+import logging
 from typing import NamedTuple
 
 import pytest
@@ -28,10 +29,14 @@ def xtra(capsys):
 
     def run(*args, code=0):
         capsys.readouterr()
+        handlers, level = logging.root.handlers[:], logging.root.level
         try:
             result = main(list(map(str, args)))
         except SystemExit as stop:
             result = stop.code
+        finally:  # timm's scripts add a handler, which would outlive this test's stderr
+            logging.root.handlers[:] = handlers
+            logging.root.setLevel(level)
         done = Done(result, *capsys.readouterr())
         assert done.code == code, done.err
         return done

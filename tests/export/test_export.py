@@ -83,7 +83,7 @@ def test_bad_checkpoints(refused, tmp_path):
     assert "no EMA weights" in fails(train_py_checkpoint(path, model), "--ema")
     assert "another model" in fails(train_py_checkpoint(path, model, num_classes=7))
     assert "joint attention" in fails(train_py_checkpoint(path, tiny(True, num_classes=3)))
-    assert "newer xtra-timm" in fails(train_py_checkpoint(path, model, xtra={"format": 2}))
+    assert "newer xtra-timm" in fails(train_py_checkpoint(path, model, xtra={"format": 99}))
     path.write_bytes(path.read_bytes()[:5000])
     assert "damaged" in fails(path)
     assert "could run code" in fails(train_py_checkpoint(path, model, payload=_Payload(tmp_path / "ran")))

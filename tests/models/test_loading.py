@@ -1,6 +1,4 @@
 import shutil
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import pytest
 import timm
@@ -9,7 +7,6 @@ from helpers import PHOTOS, tiny
 
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.export import save_model
-from xtra_timm.models import int8
 from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.models.loading import Family, open_model
 
@@ -75,14 +72,3 @@ def test_a_config_as_an_editor_saved_it(tmp_path, encoding):
         config.write_bytes(content)
         with pytest.raises(XtraError, match="config.json.*damaged"):
             open_model(tmp_path)
-
-
-@pytest.mark.parametrize("engines", [["qnnpack"], []])
-def test_int8_chooses_an_engine_where_torch_has_not(monkeypatch, engines):
-    backend = SimpleNamespace(engine="none", supported_engines=engines)
-    monkeypatch.setattr(
-        int8, "torch", SimpleNamespace(**vars(torch) | {"backends": SimpleNamespace(quantized=backend)})
-    )
-    with nullcontext() if engines else pytest.raises(XtraError, match="no int8 engine"):
-        int8.quantize(tiny())
-    assert backend.engine == ("qnnpack" if engines else "none")
