@@ -18,8 +18,8 @@ from torch import Tensor
 from ..._progress import progress
 from ...errors import XtraError
 from ...features.cache import FeatureCache
-from ...layers.mixing import MixingHead, blur
-from .grids import Grids, thinned
+from ...layers.mixing import MixingHead, smoothed
+from .grids import Grids
 from .views import sample_at
 
 BETWEEN_OBJECTS = 0.2  # the weights of the unwanted variances, that between views being 1
@@ -85,7 +85,7 @@ def view_covariance(head: MixingHead, grids: Grids, views: FeatureCache, paths: 
         grid, view = grids.whole(path), views[path]
         first = F.normalize(sample_at(grid.permute(2, 0, 1), view["places"]), dim=1)
         second = F.normalize(view["patches"].to(first).flatten(0, 1), dim=1)
-        inside = sample_at(head.encode(thinned(grid)[None])[0][0], view["places"])[:, 0] > 0
+        inside = sample_at(head.encode(grid[None])[0][0], view["places"])[:, 0] > 0
         differences.add((second - first)[inside])
     return differences.second / max(2 * differences.weight, 1.0)
 
@@ -119,10 +119,9 @@ def sample_codes(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tuple
     quota = max(1, min(FULL_OBJECT, CLUSTER_POINTS // len(paths)))
     codes, heights, count = torch.empty(quota * len(paths), head.code_dim), torch.empty(quota * len(paths)), 0
     for grid in map(grids.whole, progress(paths, "Part codes")):
-        # As the head smooths them, but each patch is compared only with the thinned ones.
-        rows, others = len(grid), thinned(grid).flatten(0, 1)
-        similar = (grid @ (others * head.log_sharpness.exp()).T).softmax(dim=2)
-        planes = blur((similar @ head.proj(others)).permute(2, 0, 1)[None].float())[0].cpu()
+        # Not thinned: smoothing over a quarter of the patches costs the birds 0.7 of NMI.
+        unit, (rows, columns, _) = grid.flatten(0, 1)[None], grid.shape
+        planes = smoothed(head.proj(unit), unit, head.log_sharpness.exp(), rows, columns)[0].cpu()
         inside = (planes[0] > 0).nonzero()
         y, x = inside[torch.randperm(len(inside))[:quota]].T
         codes[count : count + len(y)], heights[count : count + len(y)] = planes[1:, y, x].T, y / rows
