@@ -17,7 +17,7 @@ from xtra_timm.models.fingerprint import backbone_state
 from xtra_timm.parts.fitting.grids import Grids
 from xtra_timm.parts.fitting.hierarchy import fit_specialists, install
 from xtra_timm.parts.fitting.kinds import _join
-from xtra_timm.parts.fitting.parts import best_directions
+from xtra_timm.parts.fitting.parts import best_directions, find_prototypes
 from xtra_timm.parts.fitting.tree import grow_tree, means, numbered_like
 from xtra_timm.training import FitSettings, fit
 
@@ -27,6 +27,13 @@ QUICK = {"size": 64, "token_steps": 2}
 def test_directions_favour_wanted_over_unwanted_variance():
     directions = best_directions(torch.tensor([8.0, 3, 1]).diag(), torch.tensor([30.0, 0, 0]).diag(), 4)
     assert directions.abs().argmax(dim=1)[:3].tolist() == [1, 0, 2] and not directions[3].any()
+
+
+def test_a_crowd_of_short_codes_gets_no_part_of_its_own():
+    head, wing, rim = F.normalize(torch.tensor([[1, 0.4, 0], [1, -0.4, 0], [0, 0, 1.0]]), dim=1)
+    codes = torch.stack([head, wing, 0.01 * rim]).repeat_interleave(100, dim=0)
+    found = find_prototypes(codes, torch.arange(300) / 300, 2, seed=0)
+    assert (found @ torch.stack([head, wing]).T).amax(dim=0).min() > 0.99
 
 
 def planted(count, kind=0, scale=1):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..._progress import progress, say
@@ -75,7 +76,8 @@ def _trees_by_kind(
         own = own[torch.randperm(len(own))[:SPECIALIST_POINTS]]
         samples.append(coded(own, encoder))
         wanted.append(general.tree.labels(coded(own, general.encoder)))
-        found = find_prototypes(samples[-1], torch.zeros(len(own)), coarse, seed, SPECIALIST_STARTS)
+        unit = F.normalize(samples[-1], dim=1)  # all count alike, as the spots already lack the short codes
+        found = find_prototypes(unit, torch.zeros(len(own)), coarse, seed, SPECIALIST_STARTS)
         prototypes.append(found[best_order(wanted[-1][0], (samples[-1] @ found.T).argmax(dim=1), coarse)])
     agreed = agree(spots, kinds, [encoder for _, encoder in linears], prototypes, MIN_TREE_PICTURES)
     return [

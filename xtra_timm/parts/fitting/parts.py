@@ -28,6 +28,7 @@ BETWEEN_PLACES = 0.6
 SHRINKAGE = 1.0
 PLACES = 6  # a side of the grid of places
 FULL_OBJECT = 200  # patches; a larger object counts for no more
+CLEAR_OF_RIM = 0.3  # objectness; patches below it are half background, and would get parts of their own
 CLUSTER_POINTS = 40_000
 CLUSTER_STARTS = 24
 
@@ -122,7 +123,7 @@ def sample_codes(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tuple
         # Not thinned: smoothing over a quarter of the patches costs the birds 0.7 of NMI.
         unit, (rows, columns, _) = grid.flatten(0, 1)[None], grid.shape
         planes = smoothed(head.proj(unit), unit, head.log_sharpness.exp(), rows, columns)[0].cpu()
-        inside = (planes[0] > 0).nonzero()
+        inside = (planes[0] > (planes[0].max() / 2).clamp(max=CLEAR_OF_RIM)).nonzero()
         y, x = inside[torch.randperm(len(inside))[:quota]].T
         codes[count : count + len(y)], heights[count : count + len(y)] = planes[1:, y, x].T, y / rows
         count += len(y)
@@ -130,11 +131,14 @@ def sample_codes(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tuple
 
 
 def find_prototypes(codes: Tensor, heights: Tensor, count: int, seed: int, starts: int = CLUSTER_STARTS) -> Tensor:
-    """The unit-length centres `[count, C]` of the codes' clusters, from the top of the picture down."""
-    points = F.normalize(codes, dim=1, eps=1e-6)
+    """The unit-length centres `[count, C]` of the codes' clusters, from the top of the picture down.
+
+    A code counts by its length, as a short one's direction is mostly noise.
+    """
+    points, lengths = F.normalize(codes, dim=1, eps=1e-6), codes.norm(dim=1).clamp(min=1e-6)
     if len(points) < count:
         raise XtraError(f"The objects have only {len(points)} patches for {count} parts. Raise the size.")
-    clusters = KMeans(count, n_init=starts, random_state=seed).fit(points.numpy())
+    clusters = KMeans(count, n_init=starts, random_state=seed).fit(points.numpy(), sample_weight=lengths.numpy())
     centres = F.normalize(torch.from_numpy(clusters.cluster_centers_), dim=1)
     members = F.one_hot((points @ centres.T).argmax(dim=1), count).float()
     return centres[(heights @ members / members.sum(dim=0).clamp(min=1)).argsort()]
