@@ -13,11 +13,12 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from xtra_timm import PartPredictor, XtraVisionTransformer
 from xtra_timm.evaluation import evaluate_factors
+from xtra_timm.layers.mixing import MixingHead, smoothed
 from xtra_timm.models.fingerprint import backbone_state
 from xtra_timm.parts.fitting.grids import Grids
 from xtra_timm.parts.fitting.hierarchy import fit_specialists, install
 from xtra_timm.parts.fitting.kinds import _join
-from xtra_timm.parts.fitting.parts import best_directions, find_prototypes
+from xtra_timm.parts.fitting.parts import _planes, best_directions, find_prototypes
 from xtra_timm.parts.fitting.tree import grow_tree, means, numbered_like
 from xtra_timm.training import FitSettings, fit
 
@@ -34,6 +35,15 @@ def test_a_crowd_of_short_codes_gets_no_part_of_its_own():
     codes = torch.stack([head, wing, 0.01 * rim]).repeat_interleave(100, dim=0)
     found = find_prototypes(codes, torch.arange(300) / 300, 2, seed=0)
     assert (found @ torch.stack([head, wing]).T).amax(dim=0).min() > 0.99
+
+
+@torch.no_grad()
+def test_a_fit_smooths_the_objects_codes_as_the_head_does():
+    head, grid = MixingHead(16, 4), F.normalize(torch.randn(9, 12, 16), dim=2)
+    unit, inside = grid.flatten(0, 1)[None], head.proj(grid)[..., 0] > 0
+    wanted = smoothed(head.proj(unit), unit, head.log_sharpness.exp(), 9, 12)[0]
+    assert 0 < inside.sum() < inside.numel()
+    torch.testing.assert_close(_planes(head, grid)[:, inside], wanted[:, inside])
 
 
 def planted(count, kind=0, scale=1):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...layers.mixing import MixingHead, affinity
-from .grids import Grids
+from .grids import KEPT_GRIDS, Grids
 
 ROUNDS = 4
 RIDGE = 6e-3  # strong, so that the probe finds "object" and not "near the centre"
@@ -69,11 +69,15 @@ def fit_foreground(
     """
     dim, rounds = head.proj.in_features + 1, ROUNDS + (probe is None)
     covariance = RIDGE * len(paths) * torch.eye(dim, device=head.prototypes.device)
+    kept: dict[int, Tensor] = {}  # the affinities, which are most of a round's work
     for number in range(rounds):
         moment = covariance.new_zeros(dim)
-        for grid in grids.each_thin(paths, f"Object, round {number + 1} of {rounds}"):
+        for i, grid in enumerate(grids.each_thin(paths, f"Object, round {number + 1} of {rounds}")):
             unit = grid.flatten(0, 1)
-            similar, inputs = affinity(unit, head.log_sharpness.exp()), F.pad(unit, (0, 1), value=1.0)
+            similar = kept[i] if i in kept else affinity(unit, head.log_sharpness.exp())
+            if i < KEPT_GRIDS and similar.numel() <= unit.numel():  # a panorama's would fill the memory
+                kept[i] = similar
+            inputs = F.pad(unit, (0, 1), value=1.0)
             if number == 0:
                 covariance.addmm_(inputs.T, inputs, alpha=1 / len(inputs))
             if probe is None:

@@ -18,7 +18,7 @@ from torch import Tensor
 from ..._progress import progress
 from ...errors import XtraError
 from ...features.cache import FeatureCache
-from ...layers.mixing import MixingHead, smoothed
+from ...layers.mixing import MixingHead, blur
 from .grids import Grids
 from .views import sample_at
 
@@ -79,6 +79,18 @@ def object_moments(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tup
     return within, between, torch.cov((place_sums / place_counts.clamp(min=1)).T)
 
 
+def _planes(head: MixingHead, grid: Tensor) -> Tensor:
+    """Objectness and codes `[1 + C, h, w]`, smoothed as the head smooths them, but only on and beside the object.
+
+    Thinning would be quicker still, but smoothing over a quarter of the patches costs the birds 0.7 of NMI.
+    """
+    values = head.proj(grid)
+    near = F.max_pool2d(values[None, :, :, 0], 3, stride=1, padding=1)[0] > 0
+    similar = (grid[near] * head.log_sharpness.exp() @ grid.flatten(0, 1).T).softmax(dim=1)
+    values[near] = similar @ values.flatten(0, 1)
+    return blur(values.permute(2, 0, 1)[None].float())[0]
+
+
 def view_covariance(head: MixingHead, grids: Grids, views: FeatureCache, paths: Sequence[Path]) -> Tensor:
     """Of one spot of an object, seen in two views."""
     differences = Moments(head.proj.weight[0])
@@ -86,7 +98,7 @@ def view_covariance(head: MixingHead, grids: Grids, views: FeatureCache, paths: 
         grid, view = grids.whole(path), views[path]
         first = F.normalize(sample_at(grid.permute(2, 0, 1), view["places"]), dim=1)
         second = F.normalize(view["patches"].to(first).flatten(0, 1), dim=1)
-        inside = sample_at(head.encode(grid[None])[0][0], view["places"])[:, 0] > 0
+        inside = sample_at(_planes(head, grid)[:1], view["places"])[:, 0] > 0
         differences.add((second - first)[inside])
     return differences.second / max(2 * differences.weight, 1.0)
 
@@ -120,12 +132,10 @@ def sample_codes(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tuple
     quota = max(1, min(FULL_OBJECT, CLUSTER_POINTS // len(paths)))
     codes, heights, count = torch.empty(quota * len(paths), head.code_dim), torch.empty(quota * len(paths)), 0
     for grid in map(grids.whole, progress(paths, "Part codes")):
-        # Not thinned: smoothing over a quarter of the patches costs the birds 0.7 of NMI.
-        unit, (rows, columns, _) = grid.flatten(0, 1)[None], grid.shape
-        planes = smoothed(head.proj(unit), unit, head.log_sharpness.exp(), rows, columns)[0].cpu()
+        planes = _planes(head, grid).cpu()
         inside = (planes[0] > (planes[0].max() / 2).clamp(max=CLEAR_OF_RIM)).nonzero()
         y, x = inside[torch.randperm(len(inside))[:quota]].T
-        codes[count : count + len(y)], heights[count : count + len(y)] = planes[1:, y, x].T, y / rows
+        codes[count : count + len(y)], heights[count : count + len(y)] = planes[1:, y, x].T, y / len(grid)
         count += len(y)
     return codes[:count], heights[:count]
 
