@@ -6,11 +6,12 @@ from pathlib import Path
 from common import Results, arguments, xtra
 
 MIG = ["--metrics", "mig"]
+TAGS = {"shipped": "vct_tiny.shapes_v1", "refined": "vct_tiny.shapes_v2"}
 
 
 def runs(cars3d: Path | None) -> dict[str, tuple[object, list[object] | None, list[str]]]:
     """By name: the data, the flags that train (or None, to score the shipped weights) and the flags that score."""
-    table: dict[str, tuple[object, list[object] | None, list[str]]] = {"shipped": ("shapes", None, [])}
+    table: dict[str, tuple[object, list[object] | None, list[str]]] = {name: ("shapes", None, []) for name in TAGS}
     for config in ("vct_cpu", "vct_shapes_cpu"):
         for seed in range(3):
             flags: list[object] = ["--config", config, "--seed", seed]
@@ -31,7 +32,7 @@ if __name__ == "__main__":
     results = Results("vct", args.fresh)
     for name, (data, training, scoring) in runs(args.cars3d).items():
         if results.lacks(name) and name in (args.only or [name]):
-            model = "vct_tiny" if training is None else args.cache / "vct" / name
+            model = TAGS[name] if training is None else args.cache / "vct" / name
             if training is not None:
                 xtra("vct", "train", data, "-o", model, *training, "--overwrite" if args.fresh else "--resume")
             # Recipes were chosen by the sample of seed 0, so the scores take another.

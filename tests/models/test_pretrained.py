@@ -87,13 +87,14 @@ def test_released_weights_give_their_stored_outputs(tag):
 
 
 @pytest.mark.parametrize(("factor", "token"), [(0, 6), (1, 9), (2, 7)], ids=["floor", "wall", "object"])
+@pytest.mark.parametrize("name", ["vct_tiny.shapes_v1", "vct_tiny.shapes_v2"])
 @torch.no_grad()
-def test_released_concepts_swap_one_colour(factor, token):
-    model = timm.create_model("vct_tiny.shapes_v1", pretrained=True).eval()
+def test_released_concepts_swap_one_colour(name, factor, token):
+    model = timm.create_model(name, pretrained=True).eval()
     factors = torch.tensor([[0, 3, 6, 7, 0, 2], [5, 8, 1, 7, 0, 2], [0, 3, 6, 7, 0, 2]])
     factors[2, factor] = factors[1, factor]
     source, target, expected = (2 * draw_shapes(factors, 32) - 1).split(1)
-    stored = RELEASED["vct_tiny.shapes_v1"]["concept_means"]
+    stored = RELEASED[name]["concept_means"]
     assert model.encode(source)[0].mean(dim=1).tolist() == pytest.approx(stored, abs=1e-3)
     assert F.l1_loss(model.swap(source, target, token), expected) < 0.3 * F.l1_loss(source, expected)
 

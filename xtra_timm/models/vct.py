@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from .pretrained import check_state, shipped_file
 from .recorded_args import record_args
 
-SHIPPED = "vct_tiny.shapes_v1"
+SHIPPED = "vct_tiny.shapes_v1"  # the default
+REFINED = "vct_tiny.shapes_v2"
 TINY = {
     "img_size": 32,
     "patch_size": 8,
@@ -40,7 +41,9 @@ def _cfg(size: int, **kwargs: Any) -> dict[str, Any]:
     }
 
 
-default_cfgs = generate_default_cfgs({SHIPPED: _cfg(32, file=f"{SHIPPED}.safetensors"), "vct_base.untrained": _cfg(64)})
+default_cfgs = generate_default_cfgs(
+    {name: _cfg(32, file=f"{name}.safetensors") for name in (SHIPPED, REFINED)} | {"vct_base.untrained": _cfg(64)}
+)
 
 
 def _checked(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
