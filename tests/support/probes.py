@@ -22,7 +22,8 @@ def xtra_outputs(model, x=None):
     x = pixels(32, 48) if x is None else x
     out = model.eval().forward_factors(x)
     summary = {name: _sample(getattr(out, name)) for name in ("cls", "patches", "factors", "maps")}
-    return summary | {"logits": _sample(model(x), 8), "groups": out.assignments[-1].argmax(dim=1)[0].tolist()}
+    groups = out.assignments[-1].argmax(dim=1)[0].tolist() if out.assignments else []
+    return summary | {"logits": _sample(model(x), 8), "groups": groups}
 
 
 @torch.no_grad()
