@@ -1,4 +1,4 @@
-"""What the commands cost beside the backbone: a rerun, a cold start, feeding a model, and a fit on cached features.
+"""What the commands cost beside the backbone: a cold start, feeding a model, and a fit on cached features.
 
 Run it with OMP_NUM_THREADS=1.
 """
@@ -20,7 +20,6 @@ from PIL import Image
 
 from xtra_timm import PartPredictor
 from xtra_timm.evaluation import patch_tokens
-from xtra_timm.export import save_model
 from xtra_timm.parts import FitSettings, fit
 
 BARE_VIT = (
@@ -32,23 +31,6 @@ BARE_VIT = (
 def median_ratio(ours: Callable[[], float], baseline: Callable[[], float], turns: int = 3) -> dict[str, float]:
     pairs = [(ours(), baseline()) for _ in range(turns)]
     return {"seconds": statistics.median(a for a, _ in pairs), "ratio": statistics.median(a / b for a, b in pairs)}
-
-
-def rerun(photos: list[Path], scratch: Path, count: int = 10_000) -> dict[str, float]:
-    """Against reading the photos from the system's file cache. A tiny model makes the results, to save time."""
-    (scratch / "in").mkdir()
-    copies = [scratch / "in" / f"{i}.jpg" for i in range(count)]
-    for i, copy in enumerate(copies):
-        copy.write_bytes(photos[i % len(photos)].read_bytes())
-    save_model(timm.create_model("xtra_vit_tiny_patch16", depth=1, num_stages=0, num_factors=2), scratch / "model")
-    command = ("parts", scratch / "in", "-o", scratch / "out", "--model", scratch / "model", "--size", 16)
-    xtra_here(*command)
-    scores = median_ratio(
-        lambda: cpu_seconds(lambda: xtra_here(*command)),
-        lambda: cpu_seconds(lambda: sum(len(copy.read_bytes()) for copy in copies)),
-        turns=5,
-    )
-    return scores | {"mean_kilobytes": statistics.mean(copy.stat().st_size for copy in copies) / 1000}
 
 
 def cold_start(photo: Path, scratch: Path) -> dict[str, float]:
@@ -66,7 +48,7 @@ def cold_start(photo: Path, scratch: Path) -> dict[str, float]:
 
 def feed(photos: list[Path], scratch: Path, size: tuple[int, int] | None, flags: list[str]) -> dict[str, float]:
     """Photos a second for one core, when the model takes no time: what it really made of each photo is played back."""
-    folder, original, readings = Path(tempfile.mkdtemp(dir=scratch)), PartPredictor._read, {}
+    folder, original, readings = Path(tempfile.mkdtemp(dir=scratch)), PartPredictor._read_batch, {}
     for i, photo in enumerate(photos):
         picture = Image.open(photo).convert("RGB")
         if size is not None:  # with a camera's grain, without which an enlargement decodes too quickly
@@ -80,10 +62,10 @@ def feed(photos: list[Path], scratch: Path, size: tuple[int, int] | None, flags:
         return readings[key]
 
     with (
-        mock.patch.object(PartPredictor, "_read", played_back),
-        mock.patch("xtra_timm.parts.job._quickly_opened"),
-        mock.patch("xtra_timm.parts.job.PartPredictor", return_value=predictor),
-        mock.patch("xtra_timm.parts.writer.fingerprint", return_value="stand-in"),
+        mock.patch.object(PartPredictor, "_read_batch", played_back),
+        mock.patch("xtra_timm.outputs.job._without_random_start"),
+        mock.patch("xtra_timm.outputs.job.PartPredictor", return_value=predictor),
+        mock.patch("xtra_timm.outputs.folder.fingerprint", return_value="stand-in"),
     ):
         times = [cpu_seconds(lambda: xtra_here("parts", folder, "-o", tempfile.mkdtemp(dir=scratch))) for _ in range(3)]
     return {"photos_a_second": len(photos) / statistics.mean(times[1:])}
@@ -107,7 +89,6 @@ if __name__ == "__main__":
     args = parser.parse_args()
     results, photos = Results("commands", args.fresh), sorted((args.data / "photos").iterdir())
     jobs: dict[str, Callable[[Path], Any]] = {
-        "rerun": lambda scratch: rerun(photos, scratch),
         "cold start": lambda scratch: cold_start(photos[0], scratch),
     }
     for flags in ([], ["--fast"]):

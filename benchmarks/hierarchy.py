@@ -9,7 +9,7 @@ import torch
 from common import KINDS, Results, arguments, headline, held_out, paths
 
 from xtra_timm.evaluation import evaluate_parts
-from xtra_timm.features.cache import ContextCache
+from xtra_timm.models.features import ContextCache
 
 
 def score(model: Any, sets: dict[str, Any], cache: Path, factors: int = 8) -> dict[str, float]:

@@ -1,53 +1,29 @@
-"""`xtra search`: finding a bird's species by each part and by CLS, and a query's time over 100,000 results."""
-
-import statistics
-import time
-from pathlib import Path
+"""`xtra search`: finding a bird's species by each part and by CLS."""
 
 import numpy as np
-from common import BASE, Results, arguments, paths, test_only
+from common import BASE, Results, arguments, paths, test_only, xtra_here
 
-from xtra_timm.cli import main
-from xtra_timm.parts.search import INDEX, WHOLE, Index, forget_index
-
-STORED = 100_000
+from xtra_timm.outputs.search import WHOLE, Index
+from xtra_timm.outputs.stored import open_results
 
 
-def retrieval(index: Index, species: dict[str, int]) -> dict[str, float]:
+def retrieval(vectors: np.ndarray, species: np.ndarray) -> dict[str, float]:
     """Each picture that has the part is a query among the others that have it."""
-    labels = np.array([species[stem.decode()] for stem in index.stems])
-    similarities = index.vectors @ index.vectors.T
+    has_part = np.isfinite(vectors[:, 0])
+    vectors, labels = vectors[has_part], species[has_part]
+    similarities = vectors @ vectors.T
     np.fill_diagonal(similarities, -2)
     hits = labels[np.argsort(-similarities, axis=1)[:, :-1]] == labels[:, None]
     precisions = (hits.cumsum(axis=1) / np.arange(1, len(labels)) * hits).sum(axis=1) / hits.sum(axis=1).clip(min=1)
     return {"pictures": len(labels), "top1": 100 * hits[:, 0].mean(), "map": 100 * precisions.mean()}
 
 
-def query_time(folder: Path) -> dict[str, float]:
-    """From opening the index to the 20 best results. Its rows are random, and point to the real results in turn."""
-    real = Index(folder, WHOLE)
-    stems, vectors = np.resize(real.stems, STORED), np.random.rand(STORED, real.vectors.shape[1]).astype(np.float32)
-    del real
-    vectors.tofile(folder / INDEX / f"{WHOLE}.float32")
-    np.save(folder / INDEX / f"{WHOLE}.npy", stems)
-    times = []
-    for query in vectors[:21]:
-        start = time.perf_counter()
-        vectors @ query
-        middle = time.perf_counter()
-        Index(folder, WHOLE).nearest(query, 20)
-        times.append((middle - start, time.perf_counter() - middle))
-    forget_index(folder)
-    return {"ratio": statistics.median(b / a for a, b in times), "seconds": statistics.median(b for _, b in times)}
-
-
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
     results, birds, folder = Results("search", args.fresh), test_only(args.data / "cub").test, args.cache / "search"
-    assert main(["parts", *map(str, paths(birds)), "-o", str(folder), "--model", BASE, "--size", "224"]) == 0
-    species = {sample.path.stem: sample.label for sample in birds}
+    xtra_here("parts", *paths(birds), "-o", folder, "--model", BASE, "--size", 224)
+    index, label_of = Index(open_results(folder), writable=False), {bird.path.name: bird.label for bird in birds}
+    species = np.array([label_of[source.name] for source in index.listed])
     for row in (WHOLE, *range(8)):
         if results.lacks(key := "CLS" if row == WHOLE else f"factor {row}"):
-            results[key] = retrieval(Index(folder, row), species)
-    if results.lacks("time"):
-        results["time"] = query_time(folder)
+            results[key] = retrieval(index.vectors(8, row, width=768), species)

@@ -4,7 +4,7 @@ import sys
 import pytest
 from helpers import ROOT
 
-from xtra_timm.parts.backbone import Backbone
+from xtra_timm.parts.encode import Encoder
 
 SCRIPT = str(ROOT / "benchmarks" / "device.py")
 
@@ -24,6 +24,6 @@ def test_the_cpu_passes_every_check(lively_name, monkeypatch, capsys):
 
 
 def test_a_device_that_mixes_up_a_batch_fails(lively_name, monkeypatch, tmp_path):
-    script, run = runpy.run_path(SCRIPT), Backbone.__call__
-    monkeypatch.setattr(Backbone, "__call__", lambda self, pixels: run(self, pixels.roll(1, 0)))
+    script, run = runpy.run_path(SCRIPT), Encoder.__call__
+    monkeypatch.setattr(Encoder, "__call__", lambda self, pixels: run(self, pixels.roll(1, 0)))
     assert not script["report"](script["check_parts"](script["write_views"](tmp_path / "v", 4), lively_name, 64, "cpu"))

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 import timm
-from helpers import ROOT, tiny
+from helpers import ROOT, killed, tiny
 
 from xtra_timm import XtraError
-from xtra_timm._files import locked
 from xtra_timm.export import save_model
+from xtra_timm.io.files import locked
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 def test_a_second_run_is_refused_by_any_name_of_the_folder(tmp_path):
@@ -63,17 +63,30 @@ def test_overwriting_keeps_the_users_graph_and_replaces_a_released_model(tmp_pat
 
 
 def test_an_interrupted_overwrite_leaves_the_old_model(tmp_path, monkeypatch):
-    folder, rename = tmp_path / "model", Path.rename
+    folder, rename = tmp_path / "model", Path.replace
     save_model(tiny(), folder)
     before = contents(folder)
 
     def interrupt_once(source, target):
         if target == folder / "README.md":
-            monkeypatch.setattr(Path, "rename", rename)
+            monkeypatch.setattr(Path, "replace", rename)
             raise KeyboardInterrupt
         return rename(source, target)
 
-    monkeypatch.setattr(Path, "rename", interrupt_once)
+    monkeypatch.setattr(Path, "replace", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         save_model(tiny(seed=1), folder, overwrite=True)
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize("moves", range(7))
+def test_a_killed_overwrite_never_mixes_two_models_nor_blocks_the_rerun(tmp_path, moves):
+    folder = tmp_path / "model"
+    save_model(tiny(), folder)
+    before = contents(folder)
+    with killed(folder, after=moves):
+        save_model(tiny(seed=1, num_classes=3), folder, overwrite=True)
+    left = contents(folder)
+    save_model(tiny(seed=1, num_classes=3), folder, overwrite=True)
+    assert "config.json" not in left or left in (before, contents(folder))
+    assert sorted(os.listdir(folder)) == [".xtra-manifest", "README.md", "config.json", "model.safetensors"]

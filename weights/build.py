@@ -10,7 +10,7 @@ from typing import Any
 import timm
 from manifest import photo_facts, store
 
-from xtra_timm.data.discovery import pictures_in
+from xtra_timm.io.discovery import pictures_in
 from xtra_timm.models import dinov2
 from xtra_timm.models.loading import open_model
 from xtra_timm.models.pretrained import adapt_patch_size

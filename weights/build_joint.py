@@ -11,8 +11,8 @@ import timm
 from joint_training import Recipe, train
 from manifest import photo_facts, store
 
-from xtra_timm.data.discovery import pictures_in
 from xtra_timm.export import save_model
+from xtra_timm.io.discovery import pictures_in
 from xtra_timm.models.pretrained import with_factors
 
 TAG = "dinov2_v2"

@@ -17,9 +17,9 @@ from manifest import photo_facts, store
 from torch import Tensor
 from tqdm import tqdm, trange
 
-from xtra_timm.data.discovery import pictures_in
-from xtra_timm.features.cache import FeatureCache
+from xtra_timm.io.discovery import pictures_in
 from xtra_timm.models import dinov2
+from xtra_timm.models.features import FeatureCache
 from xtra_timm.models.understudy import BASE, NAME, SMALL, Adapter, blocks_digest
 
 

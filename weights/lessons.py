@@ -6,8 +6,8 @@ from PIL import Image
 from torch import Tensor
 
 from xtra_timm import XtraVisionTransformer
-from xtra_timm.data.preprocess import Preprocess
-from xtra_timm.features.cache import FeatureCache, cache_folder
+from xtra_timm.io.preprocess import Preprocess
+from xtra_timm.models.features import FeatureCache, cache_folder
 
 SIZE = 224
 

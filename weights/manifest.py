@@ -9,7 +9,7 @@ import safetensors.torch
 import timm
 import torch
 
-from xtra_timm.data.pictures import content_hash
+from xtra_timm.io.pictures import content_hash
 from xtra_timm.models.pretrained import DIAGONAL
 
 FOLDER = Path(__file__).parent

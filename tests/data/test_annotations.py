@@ -12,12 +12,12 @@ from PIL import Image
 from pycocotools import mask as codec
 
 from xtra_timm import XtraError
-from xtra_timm.data.annotated import IGNORE, check_classes
-from xtra_timm.data.class_lists import read_class_list
-from xtra_timm.data.coco import find_coco_files
-from xtra_timm.data.coco_parts import read_part_polygons
-from xtra_timm.data.discovery import find_pictures
+from xtra_timm.annotations.annotated import IGNORE, check_classes
+from xtra_timm.annotations.class_lists import read_class_list
+from xtra_timm.annotations.coco import find_coco_files
+from xtra_timm.annotations.coco_parts import read_part_polygons
 from xtra_timm.evaluation import read_dataset
+from xtra_timm.io.discovery import find_pictures
 
 NAMES = ["background", "head", "upper body"]
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]

@@ -10,8 +10,8 @@ from helpers import figure, oriented, save, write_pictures
 from PIL import Image
 
 from xtra_timm import XtraError
-from xtra_timm.data.discovery import find_pictures
-from xtra_timm.data.labels import read_labels
+from xtra_timm.annotations.labels import read_labels
+from xtra_timm.io.discovery import find_pictures
 
 NAMES = ["background", "left part", "right part"]
 COLOURS = np.array([(0, 0, 0), (0, 0, 200), (10, 200, 10)], np.uint8)

@@ -9,10 +9,10 @@ import tifffile
 from helpers import figure, oriented, save
 from PIL import Image, ImageCms, ImageOps
 
-from xtra_timm.data.discovery import find_pictures
-from xtra_timm.data.pictures import load_picture
-from xtra_timm.data.preprocess import MAX_TOKENS, Preprocess
 from xtra_timm.errors import UnreadablePicture, XtraError
+from xtra_timm.io.discovery import find_pictures
+from xtra_timm.io.pictures import load_picture
+from xtra_timm.io.preprocess import MAX_TOKENS, Preprocess
 
 CLEAN = figure(0)[0]
 GREY = CLEAN.convert("L")

@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import figure, oriented, tiny, write_ade20k, write_coco
 
-from xtra_timm.data.coco import find_coco_files, read_coco_file
+from xtra_timm.annotations.coco import find_coco_files, read_coco_file
 from xtra_timm.downstream import load_run
 from xtra_timm.downstream.detect import Instances, score_detector, with_ids_of
 from xtra_timm.downstream.pooling import PortablePool

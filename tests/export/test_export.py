@@ -110,7 +110,7 @@ def test_onnx_matches_at_other_sizes(xtra, tmp_path):
 def test_an_empty_folder_is_filled_in_place(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_model(tiny(), ".")
-    assert sorted(os.listdir()) == ["README.md", "config.json", "model.safetensors"]
+    assert sorted(os.listdir()) == [".xtra-manifest", "README.md", "config.json", "model.safetensors"]
 
 
 @torch.no_grad()

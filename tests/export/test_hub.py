@@ -4,7 +4,8 @@ import threading
 import time
 
 import pytest
-from helpers import tiny
+import timm
+from helpers import TINY, tiny
 from huggingface_hub import ModelCard, constants
 from stand_in_hub import Hub
 
@@ -29,11 +30,12 @@ def hub(tmp_path, monkeypatch):
 
 
 def test_a_push_is_never_more_public_than_was_asked(xtra, refused, hub, tiny_name, tmp_path):
-    hub.private["org/old"], hub.private_by_default = False, True
+    hub.private["org/old"], hub.private_by_default = False, False
     assert "is public" in refused("export", tiny_name, "-o", tmp_path / "out", "--push", "org/old", "--private")
     assert not hub.files and not (tmp_path / "out").exists()
     xtra("export", tiny_name, "-o", tmp_path / "out", "--push", "org/new")
-    assert hub.private["org/new"]
+    xtra("export", tiny_name, "-o", tmp_path / "open", "--push", "org/open", "--public")
+    assert hub.private["org/new"] and not hub.private["org/open"]
 
 
 def test_a_push_removes_the_old_graph_and_leaves_other_files(xtra, hub, tiny_name, tmp_path):
@@ -75,3 +77,16 @@ def test_a_cut_download(hub, monkeypatch):
     hub.files["config.json"], hub.cuts_downloads = b"{}", True
     with pytest.raises(XtraError, match="cut short"):
         open_model("hf-hub:me/model")
+
+
+def test_a_card_says_that_the_shipped_factors_are_for_research(tmp_path):
+    for i, name in enumerate(["xtra_vit_small_patch16", "xtra_vit_small_patch16.dinov2_v1"]):
+        save_model(timm.create_model(name, **TINY), tmp_path / str(i))
+        card = ModelCard.load(tmp_path / str(i) / "README.md").data
+        assert (card.license, card.license_name) == ("other", "non-commercial-research")
+
+
+def test_a_licence_that_the_hub_does_not_list_goes_by_name(tmp_path):
+    save_model(tiny(pretrained_cfg_overlay={"license": "nvidia-open-model-license"}), tmp_path)
+    card = ModelCard.load(tmp_path / "README.md").data
+    assert (card.license, card.license_name) == ("other", "nvidia-open-model-license")

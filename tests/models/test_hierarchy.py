@@ -6,9 +6,9 @@ from helpers import PHOTOS, SMALL, tiny
 from timm.optim import create_optimizer_v2
 
 from xtra_timm import PartPredictor, XtraError
-from xtra_timm.data.pictures import load_picture
-from xtra_timm.data.preprocess import Preprocess
 from xtra_timm.export import save_model
+from xtra_timm.io.pictures import load_picture
+from xtra_timm.io.preprocess import Preprocess
 from xtra_timm.layers.specialists import SpecialistHead
 from xtra_timm.losses import factor_loss
 from xtra_timm.models.pretrained import load_factor_file
@@ -73,14 +73,15 @@ def test_a_model_takes_the_head_of_its_checkpoint(built, stored, tmp_path):
         torch.testing.assert_close(same.forward_factors(x), source.forward_factors(x), atol=0, rtol=0)
 
 
-def test_the_earlier_tags_state_dict_and_arguments_suit_the_bare_name():
+def test_the_earlier_tags_state_dict_suits_the_bare_name():
     earlier, x = timm.create_model(f"{SMALL}.dinov2_v1", pretrained=True).eval(), torch.randn(1, 3, 64, 64)
     model = timm.create_model(SMALL, pretrained=True).eval()
     model.load_state_dict(earlier.state_dict())
-    for same in (model, timm.create_model(SMALL, pretrained=True, stage_blocks=(4, 8)).eval()):
+    for same in (model, timm.create_model(f"{SMALL}.dinov2_v1", pretrained=True, stage_blocks=(4, 8)).eval()):
         torch.testing.assert_close(same.forward_factors(x), earlier.forward_factors(x), atol=0, rtol=0)
-    with pytest.raises(XtraError, match="specialists=0"):
-        timm.create_model(f"{SMALL}.dinov2_v2", stage_blocks=(4, 8))
+    for args in ({"stage_blocks": (4, 8)}, {"specialists": 0, "pretrained": True}):
+        with pytest.raises(XtraError, match="name the tag dinov2_v1"):
+            timm.create_model(SMALL, **args)
     with pytest.raises(XtraError, match="one level, of 8"):
         PartPredictor(earlier, factors=32)
 
@@ -104,7 +105,7 @@ def test_shipped_tokens_see_the_picture(small):
     levels, out = small.forward_levels(x), small.forward_factors(x)
     assert sum(len(labels.unique()) for labels in levels[1].argmax(dim=1)) >= 8 * len(x)
     assert len(out.assignments[0].unique(dim=0)) >= 3  # a person, a cat and a cup
-    patches, stream = small.forward_context(x)
+    _, patches, stream = small.forward_backbone(x)
     swapped = small.tree_from(patches, stream.roll(1, dims=0)).maps[-1]
     assert (swapped.argmax(dim=1) != out.maps.argmax(dim=1)).float().mean() > 0.15
 

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from helpers import PHOTOS, SMALL, tiny
 
 from xtra_timm import PartPredictor, XtraError
-from xtra_timm.data.pictures import load_picture
-from xtra_timm.data.preprocess import Preprocess
 from xtra_timm.export import save_model
+from xtra_timm.io.pictures import load_picture
+from xtra_timm.io.preprocess import Preprocess
 from xtra_timm.parts import FitSettings, fit
 
 NAME = f"{SMALL}_joint"

@@ -16,9 +16,9 @@ from helpers import PHOTOS, ROOT, SMALL
 from PIL import ImageOps
 
 from xtra_timm import PartPredictor, XtraError
-from xtra_timm.data.pictures import load_picture
-from xtra_timm.data.preprocess import Preprocess
 from xtra_timm.evaluation import evaluate_factors
+from xtra_timm.io.pictures import load_picture
+from xtra_timm.io.preprocess import Preprocess
 from xtra_timm.models import dinov2, pretrained, understudy
 from xtra_timm.models.loading import open_model
 from xtra_timm.models.xtra_vit import is_factor_key

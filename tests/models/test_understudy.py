@@ -24,13 +24,13 @@ def test_fast_gives_the_base_models_parts_without_running_its_blocks(base):
     with base.blocks[0].register_forward_pre_hook(lambda *_: pytest.fail("the base model ran")):
         predictor = PartPredictor(base, 280, "cpu", fast=True)
         found = predictor(PHOTO).labels
-    assert predictor.backbone.understudy is not None
+    assert predictor.encoder.understudy is not None
     assert (found == expected).mean() > 0.8 and (found == expected)[expected > 0].mean() > 0.7
 
     named = name_factors(base, {"face": [int(expected[120, 225])]})
     slow, fast = (PartPredictor(named, 280, "cpu", fast=fast) for fast in (False, True))
     first, second = slow(PHOTO).mask("face"), fast(PHOTO).mask("face")
-    assert fast.backbone.understudy is not None and (first & second).sum() > 0.7 * (first | second).sum()
+    assert fast.encoder.understudy is not None and (first & second).sum() > 0.7 * (first | second).sum()
 
 
 @pytest.mark.parametrize("changed", ["blocks.11.mlp.fc2.bias", "patch_embed.proj.bias", "factor_token"])

@@ -1,6 +1,7 @@
 import errno
 import json
 import shutil
+import tempfile
 
 import pytest
 import timm
@@ -11,16 +12,17 @@ from PIL import Image
 from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
 
-from xtra_timm import PartPredictor, XtraVisionTransformer
+from xtra_timm import PartPredictor, XtraError, XtraVisionTransformer
 from xtra_timm.evaluation import evaluate_factors
 from xtra_timm.layers.mixing import MixingHead, smoothed
 from xtra_timm.models.fingerprint import backbone_state
+from xtra_timm.parts import FitSettings, fit
+from xtra_timm.parts.fitting import pipeline
 from xtra_timm.parts.fitting.grids import Grids
 from xtra_timm.parts.fitting.hierarchy import fit_specialists, install
 from xtra_timm.parts.fitting.kinds import _join
 from xtra_timm.parts.fitting.parts import _planes, best_directions, find_prototypes
 from xtra_timm.parts.fitting.tree import grow_tree, means, numbered_like
-from xtra_timm.training import FitSettings, fit
 
 QUICK = {"size": 64, "token_steps": 2}
 
@@ -111,10 +113,19 @@ def test_an_object_that_fills_the_frame_is_not_cut_in_half(small, tmp_path):
     assert (parts.labels > 0).mean() > 0.9 and len(parts.present) >= 6
 
 
-@pytest.mark.parametrize("args", [{"specialists": 0}, {"stage_blocks": [1, 2]}], ids=str)
-def test_one_level_can_still_be_fitted(pictures, args):
-    model = fit(pictures, tiny(), FitSettings(**QUICK, model_args=args))
+def test_one_level_is_fitted_without_stages(pictures):
+    model = fit(pictures, tiny(), FitSettings(**QUICK, model_args={"num_stages": 0}))
     assert [maps.shape[1] for maps in model.forward_levels(torch.randn(1, 3, 32, 32))] == [8]
+    with pytest.raises(XtraError, match="num_stages: 0"):
+        fit(pictures, tiny(), FitSettings(**QUICK, model_args={"specialists": 0}))
+
+
+def test_a_fit_has_no_file_that_a_kill_could_leave(pictures, tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(pipeline, "fit_tokens", lambda *_: seen.append([p for p in tmp_path.rglob("*") if p.is_file()]))
+    fit(pictures, tiny(), FitSettings(**QUICK))
+    assert seen == [[]]
 
 
 def test_mistakes_are_refused_before_the_work(refused, xtra, config, pictures, tiny_name, tmp_path):
@@ -129,9 +140,7 @@ def test_mistakes_are_refused_before_the_work(refused, xtra, config, pictures, t
 
 def test_the_stream_alone_learns(pictures):
     def after(steps):
-        settings = FitSettings(
-            size=64, token_steps=steps, token_lr=1e-2, model_args={"readout": "stream", "specialists": 0}
-        )
+        settings = FitSettings(size=64, token_steps=steps, token_lr=1e-2, model_args={"readout": "stream"})
         return evaluate_factors(fit(pictures, tiny(), settings), sorted(pictures.iterdir()), 64)
 
     before, trained = after(1), after(60)
@@ -159,7 +168,7 @@ def test_the_command_writes_a_timm_folder(xtra, config, pictures, tiny_name, tmp
     x = torch.randn(1, 3, 160, 160)
     assert model.factor_schedule == [20, 10, 5]
     torch.testing.assert_close(model(x), timm.create_model(source, pretrained=True).eval()(x))
-    assert json.loads((tmp_path / "m" / "config.json").read_text())["xtra_timm"]["format"] == 2
+    assert json.loads((tmp_path / "m" / "config.json").read_text())["xtra_timm"]["format"] == 3
     xtra("parts", folder / "00.png", "-o", tmp_path / "out", "--model", f"local-dir:{tmp_path / 'm'}", "--size", 32)
 
 

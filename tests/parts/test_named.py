@@ -9,7 +9,7 @@ from helpers import figure, save, write_ade20k, write_pictures
 from PIL import Image, ImageDraw
 
 from xtra_timm import PartPredictor
-from xtra_timm.data.annotated import IGNORE
+from xtra_timm.annotations.annotated import IGNORE
 from xtra_timm.parts import fit_labels
 from xtra_timm.parts.named.examples import mirror_parts
 
@@ -29,7 +29,12 @@ def test_naming_merges_the_factors_that_the_user_saw(xtra, lively_name, tmp_path
     for level in (1, 0) if factors == 32 else ():
         seen = (levels[level] * torch.stack([m[s].permute(2, 0, 1) for m, s in zip(merges[level], seen)])).argmax(dim=1)
     a, b, c = (torch.bincount(seen.flatten())[1:].topk(3).indices + 1).tolist()
-    xtra("name", lively_name, "-o", tmp_path / "m", f"head={a}", f"body={b},{c}", "--factors", factors)
+    said = xtra("name", lively_name, "-o", tmp_path / "m", f"head={a}", f"body={b},{c}", "--factors", factors).err
+    assert f"level of {factors} factors" in said
+    picture = figure(0, (96, 96))[0]
+    before, after = PartPredictor(source, 96, factors=factors)(picture), PartPredictor(tmp_path / "m", 96)(picture)
+    assert after.labels.any()
+    assert np.array_equal(after.labels, before.mask(a) + 2 * (before.mask(b) | before.mask(c)))
     model = timm.create_model(f"local-dir:{tmp_path / 'm'}", pretrained=True).eval()
     out = model.forward_factors(x)
     assert model.part_names == ["background", "head", "body"] and out.factors.shape == (2, 3, 32)
@@ -44,7 +49,8 @@ def test_bad_names(refused, lively_name, tmp_path):
         "=1": "such as",
         "a=8": "--factors",
         "a=1 b=1": "both",
-        "a=0": "at least",
+        "head=0": "is the background",
+        "background=0": "at least",
     }
     for words, cause in cases.items():
         assert cause in refused("name", lively_name, "-o", tmp_path / "m", *words.split())
@@ -58,11 +64,13 @@ def test_from_masks_to_named_results(xtra, tiny_name, tmp_path, values):
     lines = xtra(
         "fit", tmp_path / "in", "--labels", masks, "-o", tmp_path / "m", "--model", tiny_name, "--size", 128
     ).out.splitlines()
-    scores = {line.split()[0]: float(line.split()[1]) for line in lines[1:5]}
-    assert scores.keys() == {"background", "head", "body", "mean"} and min(scores.values()) > 65
-    assert len(lines[6:]) == 3 and {line.strip() for line in lines[6:]} < set(map(str, files[5:]))
+    scores = {line.split()[0]: float(line.split()[1]) for line in lines[1:4]}
+    assert scores.keys() == {"head", "body", "mean"} and min(scores.values()) > 65
+    assert scores["mean"] == pytest.approx((scores["head"] + scores["body"]) / 2, abs=0.1)
+    assert len(lines[5:]) == 3 and {line.strip() for line in lines[5:]} < set(map(str, files[5:]))
 
-    xtra("parts", files[8], "-o", tmp_path / "out", "--model", tmp_path / "m", "--size", 128, "--csv")
+    xtra("parts", files[8], "-o", tmp_path / "out", "--model", tmp_path / "m", "--csv")
+    assert "size 128" in (tmp_path / "out" / "index.html").read_text()
     labels = np.array(Image.open(tmp_path / "out" / "08.labels.png"))
     assert (labels == np.array(values)[np.array(figure(8)[1])]).mean() > 0.85
     assert f"08.png,head,{values[1]}," in (tmp_path / "out" / "parts.csv").read_text()
@@ -73,7 +81,8 @@ def test_names_reach_evaluation_and_onnx(xtra, lively_name, pictures, tmp_path):
     for folder in (masks, data):
         (folder / "classes.txt").write_text("background\nhead\nbody\n")
     xtra("fit", pictures, "--labels", masks, "-o", tmp_path / "m", "--model", lively_name, "--size", 128)
-    scores = json.loads(xtra("eval", "parts", data, "--model", tmp_path / "m", "--size", 128, "--json").out)
+    scores = json.loads(xtra("eval", "parts", data, "--model", tmp_path / "m", "--json").out)
+    assert scores["size"] == 128
     assert scores["overlap"]["body"]["name"] == "body" and scores["miou"] > 65
     xtra("export", tmp_path / "m", "-o", tmp_path / "onnx", "--onnx")
     session, x = onnxruntime.InferenceSession(tmp_path / "onnx" / "model.onnx"), torch.randn(1, 3, 48, 64)

@@ -81,3 +81,18 @@ def test_a_result_saves_pickles_and_shows_itself(predict, tmp_path):
     assert Image.open(io.BytesIO(parts._repr_png_())).tobytes() == parts.overlay().tobytes()
     with pytest.raises(XtraError, match="Cannot tell"):
         parts.save(tmp_path / "a.txt")
+
+
+def test_saving_never_replaces_the_photo_and_an_overlay_never_shows_another(predict, tmp_path):
+    figure(0)[0].save(photo := tmp_path / "bird.jpg")
+    before = photo.read_bytes()
+    for source in (photo, before, np.array(Image.open(photo))):
+        with pytest.raises(XtraError, match="is the picture"):
+            predict(source).save(photo)
+    parts = predict(photo)
+    for _ in range(2):  # its own earlier file is no picture to protect
+        parts.save(tmp_path / "tinted.jpg")
+    assert photo.read_bytes() == before
+    figure(5)[0].save(photo)
+    with pytest.raises(XtraError, match="has changed"):
+        parts.overlay()

@@ -11,8 +11,8 @@ from helpers import figure, tiny
 from torch import nn
 
 from xtra_timm import PartPredictor, XtraError
+from xtra_timm.io import flow
 from xtra_timm.models.int8 import _Int8Linear
-from xtra_timm.parts import flow
 
 PICTURES = [figure(i, (48 + 24 * (i % 2), 48))[0] for i in range(9)]
 
@@ -54,7 +54,7 @@ def test_labels_do_not_depend_on_batch_mates(lively_name, precision, factors):
 
 def test_a_batch_is_halved_until_it_fits(lively_name, capsys):
     predictor, room, sizes = PartPredictor(lively_name, 32, "cpu", batch_size=8), [1], []
-    expected, backbone = predictor(PICTURES), predictor.backbone
+    expected, backbone = predictor(PICTURES), predictor.encoder
 
     def cramped(pixels):
         sizes.append(len(pixels))
@@ -62,7 +62,7 @@ def test_a_batch_is_halved_until_it_fits(lively_name, capsys):
             raise torch.OutOfMemoryError
         return backbone(pixels)
 
-    predictor.backbone = cramped
+    cramped.prepare, predictor.encoder = backbone.prepare, cramped
     for got, wanted in zip(predictor(PICTURES), expected, strict=True):
         np.testing.assert_allclose(got.maps, wanted.maps, atol=1e-4)
     assert sizes == [5, 2] + [1] * 9 and "Out of memory with 5 pictures" in capsys.readouterr().err

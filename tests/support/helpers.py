@@ -1,16 +1,20 @@
 """Small models and synthetic data."""
 
+import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, PngImagePlugin
 
 import xtra_timm  # noqa: F401
 
@@ -138,3 +142,32 @@ MICRO_VCT = {"img_size": 16, "patch_size": 4, "num_concepts": 4, "embed_dim": 16
 def micro_vct(**args):
     torch.manual_seed(0)
     return timm.create_model("vct_tiny", **MICRO_VCT | args).eval()
+
+
+@contextmanager
+def killed(folder, after):
+    """Leave a folder as a kill would have, after so many renames and deletions."""
+    calls, snapshot = itertools.count(), folder.with_name("snapshot")
+
+    def counted(change):
+        def call(*args, **options):
+            if next(calls) == after and folder.exists():
+                shutil.copytree(folder, snapshot)
+            return change(*args, **options)
+
+        return call
+
+    with mock.patch.multiple(Path, replace=counted(Path.replace), unlink=counted(Path.unlink)):
+        yield
+    if snapshot.exists():
+        shutil.rmtree(folder)
+        snapshot.rename(folder)
+
+
+def correct_labels(path):
+    """Change one pixel, as an editor that keeps a PNG's text would. Returns the file's new bytes."""
+    labels, info = Image.open(path), PngImagePlugin.PngInfo()
+    info.add_text("xtra", labels.info["xtra"])
+    labels.putpixel((9, 9), 1 + (labels.getpixel((9, 9)) == 1))
+    labels.save(path, pnginfo=info)
+    return path.read_bytes()

@@ -14,7 +14,7 @@ from toy_loop import EVERY_STEP, ROWS, Noisy, Stream, train
 
 from xtra_timm import XtraError
 from xtra_timm.models.checkpoints import read_checkpoint
-from xtra_timm.training.loop import Trainer
+from xtra_timm.training.loop import Trainer, tf32
 
 
 def interrupt(folder, step, faults=None, **changes):
@@ -172,3 +172,11 @@ def test_a_compiled_run_stores_plain_weights(tmp_path, monkeypatch):
     interrupt(tmp_path / "compiled", 8, compile=True)
     assert graphs
     torch.testing.assert_close(train(tmp_path / "compiled")["state_dict"], plain["state_dict"])
+
+
+def test_tf32_is_turned_off_everywhere_and_the_callers_choice_comes_back(monkeypatch):
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+    monkeypatch.setattr(backends[0], "fp32_precision", "tf32")
+    with tf32(False):
+        assert [backend.fp32_precision for backend in backends] == ["ieee", "ieee"]
+    assert [backend.fp32_precision for backend in backends] == ["tf32", "tf32"]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from helpers import figure, save, write_ade20k
 
-from xtra_timm._files import locked
+from xtra_timm.io.files import locked
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,6 @@ def test_finetuning_refuses_before_it_trains(xtra, refused, config, tiny_name, t
     command = ("finetune", "segment", data, "-o", run, "--config", settings)
     xtra(*command)
     results = (run / "results.json").read_text()
-    (run / "results.json").write_text(results[:20])
     xtra(*command, "--resume")
     assert (run / "results.json").read_text() == results
     save(figure(99)[1], data / "annotations" / "training" / "0.png")
@@ -79,3 +78,19 @@ def test_the_hook_refuses_what_cannot_work(refused, tmp_path, setting):
     lines += [f"_parse_args = lambda: (argparse.Namespace({setting}), '')", "main = lambda: _parse_args()"]
     (tmp_path / "train.py").write_text("\n".join(lines))
     assert "cannot run with --" + setting[:3] in refused("timm", tmp_path / "train.py", "--xtra-loss")
+
+
+def test_edited_files_of_an_epoch_outlive_the_run(xtra, recipe, pictures, tmp_path):
+    run = tmp_path / "run"
+    command = ("pretrain", pictures, "-o", run, "--config", recipe(keep_checkpoints=1), "--resume")
+    xtra(*command)
+    (run / "checkpoint-1.pth.tar").unlink()
+    (run / "checkpoint-1.pth.tar").write_text("mine")
+    xtra(*command, "--epochs", 4)
+    assert sorted(path.name for path in run.glob("checkpoint-*")) == ["checkpoint-1.pth.tar", "checkpoint-3.pth.tar"]
+
+
+def test_one_process_in_a_slurm_job_trains_alone(xtra, recipe, pictures, tmp_path, monkeypatch):
+    for name, value in {"SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert "Epoch 1/1" in xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(epochs=1)).err

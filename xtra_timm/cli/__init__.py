@@ -10,9 +10,9 @@ from typing import NoReturn
 
 import torch
 
-from .._progress import say
 from .._version import __version__
 from ..errors import XtraError
+from ..io.progress import say
 from . import evaluate, explain, export, finetune, fit, name, parts, pretrain, search, timm_script, vct
 
 

@@ -25,13 +25,13 @@ def register(commands: Any) -> None:
         parser = options.new_command(subparsers, name, summary, run)
         parser.add_argument("data", type=Path, metavar="DATA")
         options.add_model(parser)
-        default = 448 if name == "parts" else 224
-        parser.add_argument("--size", type=options.positive, default=default, help="default: %(default)s")
         if name == "parts":
+            options.add_reading_size(parser)
             text = "score k-means with K clusters (default for a model without factors: 8)"
             parser.add_argument("--clusters", type=options.between(1, 256), metavar="K", help=text)
             options.add_level(parser)
         else:
+            parser.add_argument("--size", type=options.positive, default=224, help="default: %(default)s")
             text = "the backbone's, the factors' or both (default: backbone)"
             parser.add_argument("--features", choices=("backbone", "factors", "both"), default="backbone", help=text)
         if name in ("parts", "part-seg"):
@@ -60,7 +60,7 @@ def report(scores: dict[str, Any], as_json: bool) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from .. import evaluation
-    from ..data.discovery import find_pictures
+    from ..io.discovery import find_pictures
 
     data: Any
     if args.task == "sepin":  # any pictures will do, but not the masks that lie beside them

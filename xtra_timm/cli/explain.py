@@ -13,9 +13,11 @@ def register(commands: Any) -> None:
     parser.add_argument("--model", required=True, metavar="NAME", help="a classifier that was trained with --gp parts")
     parser.add_argument("--size", type=options.positive, help="side of the crop (default: the model's own)")
     options.add_device(parser)
+    options.add_overwrite_edits(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..parts.explain import explain
+    from ..outputs.explain import explain
 
-    return 1 if explain(args.pictures, args.output, args.model, args.size, args.device) else 0
+    settings = options.pick(args, "model", "size", "device", "overwrite")
+    return 1 if explain(args.pictures, args.output, **settings) else 0

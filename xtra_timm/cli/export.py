@@ -13,15 +13,17 @@ def register(commands: Any) -> None:
     parser.add_argument("--ema", action="store_true", help="take the checkpoint's EMA weights")
     parser.add_argument("--onnx", action="store_true", help="also write model.onnx, for any batch and size")
     parser.add_argument("--push", metavar="USER/REPO", help="upload the folder to the Hugging Face Hub")
-    parser.add_argument("--private", action="store_true", help="push only to a private repository")
+    visibility = parser.add_mutually_exclusive_group()
+    visibility.add_argument("--public", action="store_true", help="make a new repository public (default: private)")
+    visibility.add_argument("--private", action="store_true", help="refuse an existing repository that is public")
     parser.add_argument("--overwrite", action="store_true", help="replace the model in FOLDER")
 
 
 def run(args: argparse.Namespace) -> None:
-    from .._files import locked
-    from .._progress import say
     from ..export.folder import check_model_folder, save_model
     from ..export.hub import check_push, push
+    from ..io.files import locked
+    from ..io.progress import say
     from ..models.loading import open_model
 
     with locked(args.output):
@@ -35,4 +37,4 @@ def run(args: argparse.Namespace) -> None:
         )
         say(f"Wrote {args.output}" + (f", with the {provenance['weights']}." if "weights" in provenance else "."))
         if args.push:
-            say(f"Pushed to {push(args.output, args.push, args.private)}")
+            say(f"Pushed to {push(args.output, args.push, args.private, args.public)}")

@@ -42,7 +42,8 @@ def _teach(args: argparse.Namespace, settings: Any) -> tuple[Any, dict[str, Any]
     )
     lines = []
     if scores := taught.left_out_iou:
-        rows = [*scores.items(), ("mean", sum(scores.values()) / len(scores))]
+        parts = {name: scores[name] for name in (taught.model.part_names or [])[1:] if name in scores}
+        rows = [*parts.items(), ("mean", sum(parts.values()) / len(parts))]
         width = max(len(name) for name, _ in rows)
         lines += [
             "IoU on labelled pictures that were left out:",
@@ -58,10 +59,10 @@ def _teach(args: argparse.Namespace, settings: Any) -> tuple[Any, dict[str, Any]
 
 
 def run(args: argparse.Namespace) -> None:
-    from .._files import locked
-    from .._progress import say
     from ..configs import load_settings
     from ..export.folder import check_model_folder, save_model
+    from ..io.files import locked
+    from ..io.progress import say
     from ..parts import FitSettings, fit
 
     settings = load_settings(FitSettings, args.config, options.pick(args, "factors", "size", "seed", "max_pictures"))

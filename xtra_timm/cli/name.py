@@ -16,9 +16,9 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from .._files import locked
-    from .._progress import say
     from ..export.folder import check_model_folder, save_model
+    from ..io.files import locked
+    from ..io.progress import say
     from ..models.loading import open_model
     from ..parts.named.merging import name_factors, parse_names
 
@@ -29,4 +29,6 @@ def run(args: argparse.Namespace) -> None:
         provenance = {"made_by": "xtra name", "backbone": args.model, "factors": parts}
         save_model(model, args.output, overwrite=args.overwrite, provenance=provenance)
     rest = [str(k) for k, part in enumerate(model.naming.merges) if k and not part]
-    say(f"Wrote {args.output}." + (f" Factors {', '.join(rest)} now count as background." if rest else ""))
+    say(f"Wrote {args.output}, from the level of {len(model.naming.merges)} factors (--factors chooses another).")
+    if rest:
+        say(f"Factors {', '.join(rest)} now count as background.")

@@ -36,6 +36,10 @@ def add_model(parser: argparse.ArgumentParser, default: str | None = DEFAULT_MOD
     parser.add_argument("--model", default=default, metavar="NAME", help=text)
 
 
+def add_reading_size(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--size", type=positive, help="short side (default: 448, or what the model was taught at)")
+
+
 def add_level(parser: argparse.ArgumentParser) -> None:
     text = "the level of the hierarchy, by its number of factors: 32, 16 or 8 as shipped (default: the coarsest)"
     parser.add_argument("--factors", type=positive, metavar="K", help=text)
@@ -47,6 +51,10 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_output(parser: argparse.ArgumentParser, metavar: str, what: str) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar=metavar, help=f"folder for {what}")
+
+
+def add_overwrite_edits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="also replace files in OUT that you have edited")
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:

@@ -11,9 +11,10 @@ def register(commands: Any) -> None:
     parser.add_argument("photos", nargs="+", metavar="PHOTOS", help="pictures and folders of them")
     options.add_output(parser, "OUT", "the labels, overlays and index.html")
     options.add_model(parser)
-    parser.add_argument("--size", type=options.positive, default=448, help="short side (default: %(default)s)")
+    options.add_reading_size(parser)
     options.add_level(parser)
     options.add_device(parser)
+    options.add_overwrite_edits(parser)
     parser.add_argument("--arrays", action="store_true", help="also write soft maps and factor vectors as .npz")
     parser.add_argument("--csv", action="store_true", help="also write parts.csv, with a row for each region")
     parser.add_argument("--coco", action="store_true", help="also write coco.json, with a mask for each region")
@@ -30,9 +31,10 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..parts.job import EXTRAS, write_parts
+    from ..outputs.folder import EXTRAS
+    from ..outputs.job import write_parts
 
-    settings = options.pick(args, "model", "size", "device", "factors", "fast", "batch_size", "workers")
+    settings = options.pick(args, "model", "size", "device", "factors", "fast", "batch_size", "workers", "overwrite")
     settings["precision"] = "int8" if args.int8 else args.precision
     extras = [name for name in EXTRAS if getattr(args, name)]
     return 1 if write_parts(args.photos, args.output, extras=extras, **settings) else 0

@@ -12,16 +12,15 @@ def register(commands: Any) -> None:
     parser.add_argument("query", type=Path, metavar="QUERY", help="a picture")
     parser.add_argument("--in", dest="folder", type=Path, required=True, metavar="OUT", help="written by xtra parts")
     parser.add_argument("--part", metavar="NAME", help="a part's name or number (default: the whole picture)")
+    text = "the level at which you read that number, such as 16 (default: the one that OUT was written at)"
+    parser.add_argument("--factors", type=options.positive, metavar="K", help=text)
     parser.add_argument("--top", type=options.between(1, 10_000), default=20, metavar="N", help="default: %(default)s")
     parser.add_argument("--model", metavar="NAME", help="the model that wrote OUT, if it has moved")
     options.add_device(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from .._progress import say
-    from ..parts.search import search
+    from ..outputs.search import search
 
-    hits, page = search(args.query, args.folder, args.part, args.top, args.model, args.device)
-    for hit in hits:
-        print(f"{hit.similarity:.3f}\t{hit.result.source}".encode(errors="backslashreplace").decode())
-    say(f"{len(hits)} picture(s). Open {page}")
+    for hit in search(args.query, args.folder, **options.pick(args, "part", "factors", "top", "model", "device")):
+        print(f"{hit.similarity:.3f}\t{hit.path}".encode(errors="backslashreplace").decode())

@@ -60,8 +60,8 @@ def run_train(args: argparse.Namespace) -> None:
 
 
 def _open(args: argparse.Namespace) -> tuple[Any, Any]:
-    from ..features.cache import cache_folder
     from ..models.device import resolve_device
+    from ..models.features import cache_folder
     from ..models.loading import open_model
     from ..vct.data import open_concept_set
 
@@ -79,7 +79,7 @@ def run_eval(args: argparse.Namespace) -> None:
 
 
 def run_show(args: argparse.Namespace) -> None:
-    from .._files import locked
+    from ..io.files import locked
 
     with locked(args.output):
         _show(args)
@@ -89,14 +89,16 @@ def _show(args: argparse.Namespace) -> None:
     import numpy as np
     import torch
 
-    from .._progress import say
+    from ..io.progress import say
     from ..vct.scores import encode_samples
-    from ..vct.sheet_files import check_sheet_folder, save_sheets
+    from ..vct.sheet_files import SHEETS, SheetFolder
     from ..vct.sheets import draw_sheets, meaningful_tokens, token_variances, variance_chart
 
-    check_sheet_folder(args.output, args.overwrite, with_masks=False)  # what can be told without the model
+    output = SheetFolder(args.output, "sheets", SHEETS)
+    output.check(args.overwrite, without=("masks.png", "scenes.png"))  # what can be told without the model
     model, data = _open(args)
-    check_sheet_folder(args.output, args.overwrite, model.mask_decoder)
+    if model.mask_decoder:
+        output.check(args.overwrite)
     if data.length < 2:
         raise XtraError(f"{args.data} holds one picture, and a swap takes two.")
     sample = torch.cat([concepts for _, concepts in encode_samples(model, data, VARIANCE_SAMPLES, args.seed)])
@@ -107,6 +109,6 @@ def _show(args: argparse.Namespace) -> None:
     pixels = data.read(np.concatenate([sources, np.roll(chosen, -(len(chosen) // 2))[: len(sources)]])).pixels
     slots = list(range(model.num_concepts)) if args.all_tokens else meaningful
     sheets = draw_sheets(model, pixels.to(sample), sample, slots) | {"variances.png": variance_chart(variances)}
-    save_sheets(sheets, args.output)
+    output.save(sheets)
     say(f"Wrote {', '.join(sheets)} in {args.output}")
     report({"meaningful": meaningful, "variance": {str(k): v for k, v in enumerate(variances.tolist())}}, args.json)

@@ -25,11 +25,12 @@ def add_command(tasks: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from .._files import locked
-    from .._progress import say
-    from ..data.pictures import load_picture
+    from ..io.files import locked
+    from ..io.pictures import load_picture
+    from ..io.progress import say
     from ..models.device import resolve_device
     from ..models.loading import open_model
+    from ..models.vct_sources import lasting_source
     from ..vct.edits import EditOutput, edit_picture
 
     output = EditOutput(args.output)
@@ -38,7 +39,9 @@ def run(args: argparse.Namespace) -> None:
         picture = None if args.picture is None else load_picture(args.picture)
         device, model = resolve_device(args.device), open_model(options.path_first(args.model)).as_vct()
         if args.tokenizer_source:
-            model = open_model(options.path_first(args.model), tokenizer_source=args.tokenizer_source).model
+            model = open_model(
+                options.path_first(args.model), tokenizer_source=lasting_source(args.tokenizer_source)
+            ).model
         edit = edit_picture(model.to(device), picture, args.text, args.token)
         output.save(edit)
     say(f"Wrote {args.output}")

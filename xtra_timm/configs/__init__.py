@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .._progress import warn
 from ..errors import XtraError, nearest
+from ..io.progress import warn
 from .checked import Checked
 from .yaml_file import read_yaml, setting_name
 

@@ -1,1 +1,1 @@
-"""Reading pictures and annotations."""
+"""Pictures for training: folders, tar files and shards, and their augmentations."""

@@ -5,8 +5,8 @@ import json
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from .._progress import warn
 from ..errors import XtraError, first_line
+from ..io.progress import warn
 from .identity import identity_of
 from .tars import Member, pictures_in_tars, tars_in
 

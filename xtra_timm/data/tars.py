@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from timm.utils import natural_key
 
-from .._progress import progress
 from ..errors import UnreadablePicture, XtraError, first_line
-from .discovery import EXTENSIONS
+from ..io.discovery import EXTENSIONS
+from ..io.progress import progress
 
 
 class Member(NamedTuple):

@@ -11,12 +11,12 @@ from PIL import Image
 from timm.data import create_dataset
 from torch.utils.data import Dataset
 
-from .._progress import say, warn
 from ..errors import UnreadablePicture, XtraError, first_line
-from .discovery import find_pictures
+from ..io.discovery import find_pictures
+from ..io.pictures import load_picture
+from ..io.preprocess import to_tensor
+from ..io.progress import say, warn
 from .identity import identity_of, spread
-from .pictures import load_picture
-from .preprocess import to_tensor
 from .shards import identity_of_shards, unstreamable_pictures
 from .tars import Member, pictures_in_tars, tars_in
 

@@ -14,14 +14,14 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
 from torchvision.ops import masks_to_boxes
 
-from .._progress import progress
-from ..data.annotated import align_mask, turn_points
-from ..data.coco import CocoFile, CocoImage
-from ..data.coco_shapes import decode_mask
-from ..data.pictures import load_oriented
-from ..data.preprocess import Preprocess, to_tensor
+from ..annotations.annotated import align_mask, turn_points
+from ..annotations.coco import CocoFile, CocoImage
+from ..annotations.coco_shapes import decode_mask
 from ..data.training_sets import SkippingDataset
 from ..errors import require
+from ..io.pictures import load_oriented
+from ..io.preprocess import Preprocess, to_tensor
+from ..io.progress import progress
 from ..models.xtra_vit import XtraVisionTransformer
 from ..training.base import ModuleTask, ViTContainer
 from .pyramid import FeaturePyramid

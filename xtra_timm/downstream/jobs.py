@@ -9,16 +9,16 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field
 
-from .._progress import in_threads, warn
+from ..annotations.annotated import AnnotatedSet, warn_of_unseen
+from ..annotations.coco import count_box_only, find_coco_files, read_coco_file, used_categories
+from ..annotations.labels import NoLabels, labelled_set
+from ..annotations.layouts import read_dataset
 from ..configs.checked import BatchSize, Count, CountOrZero, Positive, Share, Size, Whole, Width
-from ..data.annotated import AnnotatedSet, warn_of_unseen
-from ..data.coco import count_box_only, find_coco_files, read_coco_file, used_categories
 from ..data.identity import identity_of
-from ..data.labels import NoLabels, labelled_set
-from ..data.layouts import read_dataset
-from ..data.pictures import load_picture
-from ..data.preprocess import Preprocess, check_square
 from ..errors import XtraError, require
+from ..io.pictures import load_picture
+from ..io.preprocess import Preprocess, check_square
+from ..io.progress import in_threads, warn
 from ..models.checkpoints import LAST, describe_model, read_checkpoint, rebuild_model
 from ..models.xtra_vit import XtraVisionTransformer
 from ..training import ranks
@@ -26,7 +26,7 @@ from ..training.base import ModuleTask
 from ..training.batches import make_loader, pass_size
 from ..training.collapse import PICTURES, CollapseWatch
 from ..training.loop import Trainer
-from ..training.run import Run
+from ..training.run import RESULTS, Run
 from ..training.settings import VitSettings
 from ..training.student import build_student, resolve_init
 from .detect import DetectionTask, Detector, Instances, collate_lists, score_detector, with_ids_of
@@ -155,7 +155,7 @@ def finetune(
     if not root.is_dir():
         raise XtraError(f"No such folder: {root}.")
     with ranks.locked_by_first(folder):
-        run = Run(folder, job, settings, resume, overwrite)
+        run = Run(folder, job, settings, resume, overwrite, results=[RESULTS])
         with ranks.joined(device) as rank_device:
             torch.manual_seed(settings.seed)
             scores = {"segment": _segment, "detect": _detect}[job](root, settings, run, rank_device)

@@ -9,14 +9,14 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.transforms import ColorJitter
 
-from .._progress import progress
-from ..data.annotated import IGNORE, AnnotatedSet
-from ..data.preprocess import Preprocess
+from ..annotations.annotated import IGNORE, AnnotatedSet
 from ..data.training_sets import SkippingDataset
 from ..errors import require
+from ..io.preprocess import Preprocess
+from ..io.progress import progress
 from ..metrics.clustering import class_ious, contingency
 from ..models.xtra_vit import XtraVisionTransformer
-from ..parts.refine import enlarged_argmax
+from ..parts.labels import enlarged_argmax
 from ..training.base import ModuleTask, ViTContainer
 from .pooling import PortablePool
 from .pyramid import FeaturePyramid

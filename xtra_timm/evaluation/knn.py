@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._progress import progress
-from ..data.annotated import AnnotatedSet, check_classes
-from ..features.vectors import Embedder
+from ..annotations.annotated import AnnotatedSet, check_classes
+from ..io.progress import progress
 from ..models.loading import ModelSource
+from .vectors import Embedder
 
 KS = (10, 20, 100, 200)
 TEMPERATURE = 0.07

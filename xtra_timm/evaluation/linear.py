@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from timm.scheduler import CosineLRScheduler
 from torch import Tensor, nn
 
-from .._progress import progress
-from ..data.annotated import AnnotatedSet, check_classes
-from ..features.vectors import Embedder
+from ..annotations.annotated import AnnotatedSet, check_classes
+from ..io.progress import progress
 from ..models.loading import ModelSource
+from .vectors import Embedder
 
 
 @torch.enable_grad()

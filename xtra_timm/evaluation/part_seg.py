@@ -8,16 +8,16 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from .._progress import progress
-from ..data.annotated import AnnotatedSet, Sample
+from ..annotations.annotated import AnnotatedSet, Sample
 from ..errors import XtraError
-from ..features.cache import ContextCache, cache_folder
-from ..features.vectors import check_features
+from ..io.progress import progress
 from ..metrics.clustering import class_ious, contingency
 from ..models.device import resolve_device
+from ..models.features import ContextCache, cache_folder
 from ..models.loading import Family, ModelSource, open_model
-from ..parts.refine import enlarged_argmax
+from ..parts.labels import enlarged_argmax
 from .linear import train_probe
+from .vectors import check_features
 
 MAX_PATCHES = 500_000
 

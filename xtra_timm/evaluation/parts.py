@@ -9,17 +9,17 @@ import torch
 import torch.nn.functional as F
 from sklearn.cluster import KMeans
 
-from .._progress import progress
-from ..data.annotated import AnnotatedSet, Sample, UprightSample
-from ..data.coco_parts import part_name
+from ..annotations.annotated import AnnotatedSet, Sample, UprightSample
+from ..annotations.coco_parts import part_name
 from ..errors import XtraError
-from ..features.cache import ContextCache, FeatureCache, cache_folder
+from ..io.progress import progress
 from ..metrics.clustering import ari, class_ious, contingency, match_parts, nmi
 from ..metrics.landmarks import centroids, landmark_error
 from ..models.device import resolve_device
+from ..models.features import ContextCache, FeatureCache, cache_folder
 from ..models.loading import Family, ModelSource, open_model
-from ..parts.levels import Levels, level_of
-from ..parts.refine import enlarged_argmax
+from ..parts.decode import Levels, level_of, reading_size
+from ..parts.labels import enlarged_argmax
 
 CLUSTER_POINTS = 50_000
 MAX_CLUSTERS = 256
@@ -117,7 +117,7 @@ def _score_keypoints(data: AnnotatedSet, label: Labeller, count: int, background
 def evaluate_parts(
     model: ModelSource,
     data: AnnotatedSet,
-    size: int = 448,
+    size: int | None = None,
     *,
     clusters: int | None = None,
     factors: int | None = None,
@@ -134,6 +134,7 @@ def evaluate_parts(
         raise XtraError(f"Scoring parts needs keypoints or masks, and the {data.layout} layout has neither.")
     opened = open_model(model)
     vit, has_factors = opened.as_vit(), opened.family is Family.XTRA
+    size = reading_size(vit, size)
     features = ContextCache(cache_folder(cache), vit.to(resolve_device(device)).eval(), size)
     if clusters is not None or not has_factors:
         if factors is not None:
@@ -142,12 +143,14 @@ def evaluate_parts(
         if count > MAX_CLUSTERS:
             raise XtraError(f"{count} clusters are over the limit of {MAX_CLUSTERS}.")
         labeller = _cluster_labeller(features.patches, data.train or data.test, count, seed)
-        return {"method": "k-means", "factors": count} | score_labels(data, labeller, count, background=False)
+        return {"size": size, "method": "k-means", "factors": count} | score_labels(data, labeller, count, False)
     level = level_of(vit, factors)
 
     def label(sample: Sample, loaded: UprightSample) -> np.ndarray:
-        tree = vit.tree_from(*features.context(sample.path))
-        return Levels.of(tree, loaded.picture).labels(level, loaded.picture.size)
+        patches, stream = features.context(sample.path)
+        return Levels.decode(vit, patches, stream, loaded.picture).labels(level, loaded.picture.size)
 
     count = vit.level_sizes[level]
-    return {"method": "factors", "factors": count} | score_labels(data, label, count, names=vit.part_names)
+    return {"size": size, "method": "factors", "factors": count} | score_labels(
+        data, label, count, names=vit.part_names
+    )

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import torch
 from PIL import Image, ImageOps
 
-from .._progress import in_threads
-from ..data.annotated import AnnotatedSet, Sample, check_classes
-from ..data.layouts import read_dataset
-from ..data.pictures import load_picture
-from ..data.preprocess import Preprocess
+from ..annotations.annotated import AnnotatedSet, Sample, check_classes
+from ..annotations.layouts import read_dataset
+from ..io.pictures import load_picture
+from ..io.preprocess import Preprocess
+from ..io.progress import in_threads
 from ..models.xtra_vit import XtraVisionTransformer
 from ..parts.colours import level_colours, overlay
-from ..parts.levels import Levels
+from ..parts.decode import Levels
 from ..training.pretrain import SHEET_PICTURES, PretrainSettings
 from ..training.report import Findings
 from .knn import evaluate_knn
@@ -43,8 +43,9 @@ def overlay_sheet(vit: XtraVisionTransformer, pictures: Sequence[Image.Image], s
     sheet = Image.new("RGB", (TILE * len(pictures), TILE * rows))
     for column, picture in enumerate(pictures):
         tile = picture.resize((TILE, TILE))
-        levels = Levels.of(vit.forward_all(preprocess.whole(picture)[None].to(vit.factor_token))[2], tile)
-        colours = level_colours(vit.num_factors, [parents.tolist() for parents in levels.parents])
+        _, patches, stream = vit.forward_backbone(preprocess.whole(picture)[None].to(vit.factor_token))
+        levels = Levels.decode(vit, patches, stream, tile)
+        colours = level_colours(vit.num_factors, levels.tree)
         tinted = [overlay(tile, levels.labels(level, tile.size), palette) for level, palette in enumerate(colours)]
         for row, image in enumerate([tile, *reversed(tinted)]):
             sheet.paste(image, (TILE * column, TILE * row))

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..errors import XtraError
-from ..features.vectors import Embedder
 from ..metrics.sepin import gaussian_gains, info_nce_gains, sepin_at
 from ..models.loading import ModelSource
+from .vectors import Embedder
 
 MAX_PICTURES = 50_000
 SAMPLES_PER_DIMENSION = 20

@@ -1,5 +1,6 @@
 """A model folder's README.md."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,11 @@ from .._version import __version__
 from ..models.loading import is_registered
 from .families import Profile
 
-ENDING = "The terms of the training pictures, and of any weights that training started from, apply to these weights."
+# Those of timm's licences that the Hub knows. It refuses a card with any other, unless that goes by `license_name`.
+HUB_LICENCES = frozenset(
+    ("apache-2.0", "mit", "bsd-2-clause", "bsd-3-clause", "gpl-3.0", "agpl-3.0", "unknown", "other")
+    + ("cc0-1.0", "cc-by-4.0", "cc-by-sa-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0", "cc-by-nc-nd-4.0")
+)
 _CARD = """\
 ---
 {metadata}---
@@ -31,7 +36,7 @@ model = timm.create_model("{source}", pretrained=True).eval()
 {example}
 ```
 
-{ending}
+The terms of the training pictures, and of any weights that training started from, apply to these weights.
 """
 
 
@@ -47,10 +52,12 @@ def _base_model(provenance: Mapping[str, Any]) -> str | None:
 
 def write_card(path: Path, model: Any, profile: Profile, name: str, source: str, provenance: Mapping[str, Any]) -> None:
     """`name` is the card's title, and `source` what its example gives to `timm.create_model`."""
+    licence = model.pretrained_cfg.get("license") or "unknown"
     metadata = {
         "library_name": "timm",
         "pipeline_tag": "image-classification" if model.num_classes else "image-feature-extraction",
-        "license": model.pretrained_cfg.get("license") or "unknown",
+        "license": licence if licence in HUB_LICENCES else "other",
+        "license_name": None if licence in HUB_LICENCES else re.sub(r"[^a-z0-9.]+", "-", licence.lower()),
         "base_model": _base_model(provenance),
         "tags": ["timm", "xtra-timm", profile.topic],
     }
@@ -63,6 +70,5 @@ def write_card(path: Path, model: Any, profile: Profile, name: str, source: str,
         facts="\n".join(f"- **{key.replace('_', ' ').capitalize()}:** {value}" for key, value in facts.items()),
         source=source,
         example=profile.example,
-        ending=ENDING,
     )
     path.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -11,62 +11,43 @@ import timm.models
 from safetensors import SafetensorError
 from torch import nn
 
-from .._files import atomic_folder, check_destination, check_replaceable, locked
 from .._version import __version__
-from ..data.pictures import content_hash
 from ..errors import XtraError, first_line
-from ..models.loading import FOLDER_FORMAT
-from ..models.recorded_args import model_args, record_args
-from .card import ENDING, write_card
+from ..io.files import locked
+from ..io.manifest import Manifest
+from ..models import stored
+from ..models.loading import FOLDER_FORMAT, public_name
+from ..models.recorded_args import model_args, record_args, with_paths_to
+from .card import write_card
 from .families import profile_of
 from .onnx import write_onnx
 
-MARKER = "model.safetensors"
+KIND = "model"
+WEIGHTS = "model.safetensors"
 CARD = "README.md"
 CONFIG = "config.json"
 ONNX_FILES = ("model.onnx", "model.onnx.data")
 CLASS_NAME_KEYS = ("label_names", "label_descriptions")
-FILES = (MARKER, CARD, *ONNX_FILES, CONFIG)
+NAMES_MODELS = ("backbone", "copy_of", "started_from", "teacher")  # in the provenance
+FILES = (WEIGHTS, CARD, *ONNX_FILES, CONFIG)
 
 
-def _as_first_released(folder: Path, present: list[str]) -> list[str]:
-    """That release recorded no hashes, but its card has a fixed ending, and its graph has our names for tensors."""
-    ours = []
-    if CARD in present and (folder / CARD).read_bytes().strip().endswith(ENDING.encode()):
-        ours.append(CARD)
-    graph = (folder / ONNX_FILES[0]).read_bytes() if ONNX_FILES[0] in present else b""
-    if b"pixels" in graph and (b"factors" in graph or b"concepts" in graph):
-        ours += [name for name in ONNX_FILES if name in present]
-    return ours
-
-
-def own_files(folder: Path) -> list[str]:
-    """The files of a folder that `save_model` wrote, unless they have been edited since."""
-    try:
-        stamp = json.loads((folder / CONFIG).read_bytes())["xtra_timm"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return []
-    present = [name for name in (CARD, *ONNX_FILES) if (folder / name).is_file()]
-    if "files" in stamp:
-        unchanged = [name for name in present if stamp["files"].get(name) == content_hash(folder / name)]
-    else:
-        unchanged = _as_first_released(folder, present)
-    return [MARKER, *unchanged, CONFIG]
+def model_manifest(folder: Path) -> Manifest:
+    manifest = Manifest(folder)
+    if not manifest.names(KIND):
+        manifest.adopt(KIND, stored.model_files(folder))
+    return manifest
 
 
 def check_model_folder(folder: Path, overwrite: bool, onnx: bool = False) -> None:
     """Refuse, before any long work, a folder that `save_model` would refuse."""
-    check_destination(folder, overwrite, MARKER)
-    written = [name for name in FILES if onnx or name not in ONNX_FILES]
-    check_replaceable(folder, written, own_files(folder))
+    model_manifest(folder).check_set(KIND, [name for name in FILES if onnx or name not in ONNX_FILES], overwrite)
 
 
 def _finish_config(folder: Path) -> None:
     config = json.loads((folder / CONFIG).read_bytes())
     # timm also has it at the top level, and transformers would pass it twice.
     config.get("model_args", {}).pop("num_classes", None)
-    present = [name for name in (CARD, *ONNX_FILES) if (folder / name).is_file()]
-    config["xtra_timm"]["files"] = {name: content_hash(folder / name) for name in present}
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
@@ -103,10 +84,11 @@ def save_model(
         onnx: Also write model.onnx.
     """
     folder, provenance = Path(folder), dict(provenance or {})
+    provenance |= {key: public_name(str(provenance[key])) for key in NAMES_MODELS if key in provenance}
     profile = profile_of(model)
     model = copy.copy(model)
     _check_head(model)
-    record_args(model, **{k: os.path.abspath(v) for k, v in model_args(model).items() if isinstance(v, os.PathLike)})
+    record_args(model, **with_paths_to(folder, model_args(model)))
     # The tag named the weights that this model started from.
     model.pretrained_cfg = {key: value for key, value in model.pretrained_cfg.items() if key != "tag"}
     if len(model.pretrained_cfg.get("label_names") or ()) != model.num_classes:  # they are another classifier's
@@ -117,7 +99,7 @@ def save_model(
         check_model_folder(folder, overwrite, onnx)
         name = folder.resolve().name
         source = f"hf-hub:{repo_id}" if repo_id else f"local-dir:{name}"
-        with atomic_folder(folder, FILES, own_files(folder)) as partial:
+        with model_manifest(folder).writing_set(KIND, FILES) as partial:
             try:
                 timm.models.save_for_hf(model, partial, model_config=stamp, safe_serialization=True)
             except SafetensorError as error:  # its word for a full disk
@@ -125,5 +107,5 @@ def save_model(
             if onnx:
                 write_onnx(model, profile, partial / "model.onnx")
             write_card(partial / CARD, model, profile, repo_id or name, source, provenance)
-            (partial / MARKER).chmod((partial / CARD).stat().st_mode)  # safetensors makes its file private
+            (partial / WEIGHTS).chmod((partial / CARD).stat().st_mode)  # safetensors makes its file private
             _finish_config(partial)

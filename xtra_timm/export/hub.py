@@ -10,7 +10,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from ..errors import XtraError, first_line
 from ..models.hub_errors import DOWNLOAD_ERRORS
-from .folder import FILES, own_files
+from .folder import FILES, model_manifest
 
 
 def _api() -> HfApi:
@@ -36,19 +36,19 @@ def check_push(repo_id: str, private: bool) -> None:
             _check_visibility(_api().model_info(repo_id), private)
 
 
-def _create(api: HfApi, repo_id: str, private: bool) -> tuple[RepoUrl, bool]:
-    """The repository, and whether it is new. Unless `private`, a new one gets its owner's default."""
-    create = partial(api.create_repo, repo_id, private=private or None)
+def _create(api: HfApi, repo_id: str, public: bool) -> tuple[RepoUrl, bool]:
+    """The repository, and whether it is new. An existing one keeps its visibility."""
+    create = partial(api.create_repo, repo_id, private=not public)
     try:
         return create(), True
     except HfHubHTTPError:
         return create(exist_ok=True), False
 
 
-def _upload(folder: Path, repo_id: str, private: bool) -> str:
+def _upload(folder: Path, repo_id: str, private: bool, public: bool) -> str:
     api = _api()
-    url, is_new = _create(api, repo_id, private)
-    names, stale = own_files(folder), None
+    url, is_new = _create(api, repo_id, public)
+    names, stale = list(filter(model_manifest(folder).is_ours, FILES)), None
     try:
         _check_visibility(api.model_info(url.repo_id), private)
         stale = [name for name in FILES if name not in names]
@@ -61,10 +61,10 @@ def _upload(folder: Path, repo_id: str, private: bool) -> str:
     return str(url)
 
 
-def push(folder: Path, repo_id: str, private: bool) -> str:
+def push(folder: Path, repo_id: str, private: bool, public: bool) -> str:
     """Upload the model's own files, and remove an earlier model's in the same commit. Returns the repository's URL."""
     try:
-        return _upload(folder, repo_id, private)
+        return _upload(folder, repo_id, private, public)
     except XtraError:
         raise
     except Exception as error:  # the client's errors share no base class

@@ -12,14 +12,16 @@ from timm.data.readers.class_map import load_class_map
 from timm.models import clean_state_dict
 
 from ..errors import XtraError, first_line
+from . import stored
 from .heads import match_head
 from .pretrained import check_state
-from .recorded_args import model_args
+from .recorded_args import model_args, with_paths_from
 from .xtra_vit import XtraVisionTransformer
 
 FORMAT_VERSION = 2
 LAST = "last.pth.tar"
 BEST = "model_best.pth.tar"
+KEPT_CFG = ("input_size", "mean", "std", "crop_pct", "interpolation", "license")
 MADE_BY = {"pretrain": "xtra pretrain", "vct": "xtra vct train"}
 
 
@@ -44,15 +46,13 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 def describe_model(model: Any) -> dict[str, Any]:
     """Plain values from which `rebuild_model` makes the same architecture, wherever its first weights came from."""
     cfg = model.pretrained_cfg
-    data = {key: cfg[key] for key in ("input_size", "mean", "std", "crop_pct", "interpolation") if key in cfg}
+    data = {key: cfg[key] for key in KEPT_CFG if key in cfg}
     return {"architecture": cfg["architecture"], "args": model_args(model), "data": data}
 
 
 def rebuild_model(description: dict[str, Any], **args: Any) -> Any:
-    stored = description["args"]
-    if description["architecture"].startswith("xtra_"):
-        stored = {"specialists": 0} | stored  # a run from before there were any
-    return timm.create_model(description["architecture"], pretrained_cfg_overlay=description["data"], **stored | args)
+    args = stored.built_args(description) | args
+    return timm.create_model(description["architecture"], pretrained_cfg_overlay=description["data"], **args)
 
 
 def _class_names(flags: dict[str, Any]) -> list[str]:
@@ -75,7 +75,7 @@ def _rebuild_from_train_py(flags: argparse.Namespace, args: dict[str, Any]) -> A
     channels = given.get("in_chans") or (given.get("input_size") or [None])[0]
     options = {"num_classes": given.get("num_classes"), "global_pool": given.get("gp"), "in_chans": channels}
     try:
-        model = timm.create_model(flags.model, **options | (given.get("model_kwargs") or {}) | args)
+        model = timm.create_model(flags.model, **options | stored.train_py_args(given.get("model_kwargs") or {}) | args)
     except (RuntimeError, FileNotFoundError) as error:
         raise XtraError(f"Cannot rebuild {flags.model}, which the run started from: {first_line(error)}") from error
     data = resolve_data_config(given, model=model)
@@ -85,12 +85,6 @@ def _rebuild_from_train_py(flags: argparse.Namespace, args: dict[str, Any]) -> A
     if len(names := _class_names(given)) == model.num_classes > 0:
         model.pretrained_cfg["label_names"] = names
     return model
-
-
-def _started_trained(record: dict[str, Any]) -> bool:
-    """The first release did not record it, and had no joint weights."""
-    usual = "scratch" if record["model"].endswith("_joint") else "pretrained"
-    return (record.get("started_as") or record.get("init") or usual) == "pretrained"
 
 
 def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -105,6 +99,7 @@ def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str,
         raise XtraError(f"{path} is a {ours['job']} model, not a timm one. Load it with xtra_timm.downstream.load_run.")
     if ema and "state_dict_ema" not in checkpoint:
         raise XtraError(f"{path} has no EMA weights. Leave out --ema.")
+    args = with_paths_from(path.parent, ours["built"]["args"]) | args if ours else args
     model = rebuild_model(ours["built"], **args) if ours else _rebuild_from_train_py(checkpoint["args"], args)
     if not pretrained:
         return model, {}
@@ -119,6 +114,6 @@ def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str,
     provenance["weights"] = f"{which} of {path.name}, after epoch {checkpoint.get('epoch', 0) + 1}"
     if ours and "teacher" in ours:
         provenance["teacher"] = ours["teacher"]
-    if ours and ours["job"] == "pretrain" and _started_trained(ours):
+    if ours and ours["job"] == "pretrain" and stored.started_trained(ours):
         provenance["started_from"] = ours["model"]
     return model, provenance

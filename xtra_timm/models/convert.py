@@ -90,7 +90,7 @@ def _read_architecture(vit: Any) -> dict[str, Any]:
 def add_factor_tokens(vit: nn.Module, **factor_args: Any) -> XtraVisionTransformer:
     """A one-way XTRA model with a copy of the ViT's weights, and so with its outputs.
 
-    The factor weights are untrained: fit them with `xtra fit` or `xtra_timm.training.fit`.
+    The factor weights are untrained: fit them with `xtra fit` or `xtra_timm.parts.fit`.
 
     Args:
         vit: A plain timm `VisionTransformer`, such as CLIP's, DeiT or DINOv2 with registers. It is left as it is.

@@ -70,12 +70,11 @@ def set_head(model: Any, specialists: int) -> None:
     """Give the model an untrained head with so many specialists."""
     old = model.mixing
     plan = stream_plan(len(model.blocks), model.factor_schedule, specialists, None)
-    like = {"device": old.prototypes.device, "dtype": old.prototypes.dtype}
     head = (
-        SpecialistHead(model.embed_dim, model.factor_schedule[0], specialists, **like)
+        SpecialistHead(model.embed_dim, model.factor_schedule[0], specialists)
         if specialists
-        else MixingHead(model.embed_dim, model.factor_schedule[-1], **like)
-    )
+        else MixingHead(model.embed_dim, model.factor_schedule[-1])
+    ).to(old.prototypes)  # made on the CPU, whose generator a seed has set
     # The parameters stay the same objects, because an optimiser may already hold them.
     for name, parameter in old.named_parameters():
         owner, _, leaf = name.rpartition(".")

@@ -19,7 +19,8 @@ from timm.models import split_model_name_tag
 from torch import nn
 
 from ..errors import XtraError, first_line, nearest
-from . import dinov2
+from ..io.files import relative_path
+from . import dinov2, stored
 from .checkpoints import BEST, LAST, model_in_checkpoint
 from .convert import add_factor_tokens
 from .fingerprint import backbone_state
@@ -28,7 +29,7 @@ from .pretrained import check_state
 from .xtra_vit import XtraVisionTransformer
 
 DEFAULT_MODEL = "xtra_vit_base_patch16"
-FOLDER_FORMAT = 2
+FOLDER_FORMAT = 3
 CHECKPOINT_SUFFIXES = (".pth.tar", ".pth", ".pt")
 ModelSource = str | os.PathLike[str] | nn.Module
 
@@ -160,6 +161,7 @@ def _open_repository(scheme: str, place: str, pretrained: bool, args: dict[str, 
         stamp = config.get("xtra_timm", {})
         if stamp.get("format", 1) > FOLDER_FORMAT:
             raise XtraError(f"{place} has format {stamp['format']}, from a newer xtra-timm. Upgrade to read it.")
+        args = stored.folder_args(config) | args
         if scheme == "local-dir":
             model = _create_from_folder(place, config, pretrained, args)
         else:
@@ -196,13 +198,18 @@ def _locate(source: str | os.PathLike[str]) -> tuple[str, str]:
     return "hf-hub" if text in dinov2.REVISIONS or (is_hub_name and not path.parent.exists()) else "local-dir", text
 
 
-def lasting_name(source: str) -> str:
-    """A name for the same model that holds from another working directory, and after a default tag has changed."""
+def lasting_name(source: str, folder: Path) -> str:
+    """A name for the same model that holds from `folder`, and after a default tag has changed."""
     scheme, place = _locate(source)
     if scheme == "registry":
-        check_tag(place)
         return f"{split_model_name_tag(place)[0]}.{timm.get_pretrained_cfg(place).tag}"
-    return f"{scheme}:{os.path.abspath(place) if scheme == 'local-dir' else place}"
+    return f"{scheme}:{relative_path(place, folder) if scheme == 'local-dir' else place}"
+
+
+def public_name(source: str) -> str:
+    """A model's name for a file that may be shared: an absolute path is cut to its end."""
+    place = Path(source.removeprefix("local-dir:"))
+    return place.name if place.is_absolute() else source
 
 
 def open_model(source: ModelSource, *, pretrained: bool = True, ema: bool = False, **args: Any) -> Opened:

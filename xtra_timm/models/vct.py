@@ -1,12 +1,13 @@
 """The VCT models in timm's registry. Their code loads when the first one is made, so that XTRA does not pay for it."""
 
+from pathlib import Path
 from typing import Any
 
 from timm.models import build_model_with_cfg, generate_default_cfgs, register_model, resolve_pretrained_cfg
 from torch import Tensor, nn
 
 from .pretrained import check_state, shipped_file
-from .recorded_args import record_args
+from .recorded_args import record_args, with_paths_from
 
 SHIPPED = "vct_tiny.shapes_v1"  # the default
 REFINED = "vct_tiny.shapes_v2"
@@ -59,6 +60,8 @@ def _create_vct(variant: str, pretrained: bool, defaults: dict[str, Any], args: 
     args, tokenizer_state = read_tokenizer_source(args)
     cfg = resolve_pretrained_cfg(variant, args.pop("pretrained_cfg", None), args.pop("pretrained_cfg_overlay", None))
     name = f"{variant}.{cfg.tag}"
+    if cfg.file and Path(cfg.file).is_dir():  # a model's folder
+        args |= with_paths_from(Path(cfg.file), args)
     overlay = {"file": str(shipped_file(name))} if pretrained and cfg.file == f"{name}.safetensors" else {}
     model = build_model_with_cfg(
         VctModel,

@@ -9,6 +9,7 @@ from timm.models import build_model_with_cfg, generate_default_cfgs, register_mo
 from ..errors import XtraError
 from . import dinov2
 from .pretrained import checkpoint_filter_fn, shipped_facts
+from .stored import NON_COMMERCIAL
 from .xtra_vit import XtraVisionTransformer
 
 SIZES = {
@@ -31,7 +32,7 @@ def model_cfg(backbone: str | None = None) -> dict[str, Any]:
         "first_conv": "patch_embed.proj",
         "classifier": "head",
         "num_classes": 0,
-        "license": "apache-2.0",
+        "license": NON_COMMERCIAL if backbone else "apache-2.0",
     }
     return cfg | ({"hf_hub_id": dinov2.pin(backbone), "hf_hub_filename": dinov2.FILENAME} if backbone else {})
 
@@ -56,33 +57,24 @@ default_cfgs = generate_default_cfgs(
 )
 
 
-def _asks_for_one_level(args: dict[str, Any]) -> bool:
-    """Arguments that only dinov2_v1 has a use for."""
-    return args.get("specialists") == 0 or args.get("stage_blocks") is not None
-
-
-def _tag_for_bare_name(joint: bool, pretrained: bool, args: dict[str, Any]) -> str:
-    """Programs that were written before dinov2_v2 keep the architecture that they had."""
-    if not joint:
-        return "dinov2_v1" if _asks_for_one_level(args) else "dinov2_v2"
-    if pretrained and _asks_for_one_level(args):
-        raise XtraError("The joint weights have specialists, so they take neither specialists=0 nor stage_blocks.")
-    return "dinov2_v2" if pretrained else "untrained"
-
-
 def create_xtra(variant: str, pretrained: bool, defaults: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     # The attention mode belongs to the name: `joint` in kwargs is a duplicate argument, and so a TypeError.
     args, joint = defaults | kwargs, variant.endswith("_joint")
     out_indices = args.pop("out_indices", 3)
     overlay = args.get("pretrained_cfg_overlay")
     cfg = resolve_pretrained_cfg(variant, args.get("pretrained_cfg"), overlay)
-    if cfg.tag == "dinov2_v2" and not args.get("pretrained_cfg"):
-        # A file in place of the weights brings its own head.
-        args["pretrained_cfg"] = _tag_for_bare_name(joint, pretrained and not cfg.file, args)
-        cfg = resolve_pretrained_cfg(variant, args["pretrained_cfg"], overlay)
+    loads_ours = pretrained and not cfg.file  # a file in place of the weights brings its own head
+    if joint and not loads_ours and not args.get("pretrained_cfg"):  # the paper's architecture
+        args["pretrained_cfg"] = "untrained"
+        cfg = resolve_pretrained_cfg(variant, "untrained", overlay)
     if specialists := shipped_facts(f"{variant}.{cfg.tag}").get("specialists"):
         args.setdefault("specialists", specialists)
-    downloads = pretrained and cfg.hf_hub_id and not cfg.file
+        if args.get("stage_blocks") is not None and args["specialists"] or (loads_ours and not args["specialists"]):
+            raise XtraError(
+                f"The weights of {variant}.{cfg.tag} have specialists, so they take neither specialists=0 nor "
+                "stage_blocks. For a model with one level, name the tag dinov2_v1."
+            )
+    downloads = loads_ours and cfg.hf_hub_id
     with dinov2.download_errors_as_advice(cfg.hf_hub_id, args.get("cache_dir")) if downloads else nullcontext():
         return build_model_with_cfg(
             XtraVisionTransformer,

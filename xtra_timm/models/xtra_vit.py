@@ -25,6 +25,7 @@ from .named import check_names, naming_layer
 from .pooling import FACTOR_POOLS, FactorPooling
 from .recorded_args import record_input_size
 from .schedule import even_stages, resolve_schedule, stream_plan
+from .stored import complete_pickle
 
 MLP_LAYERS = {"mlp": Mlp, "swiglu": SwiGLU, "swiglu_packed": SwiGLUPacked}
 FACTOR_PREFIXES = ("factor_token", "aggregations.", "mixing.", "readout.", "naming.")
@@ -76,6 +77,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         part_values: Each named part's value in the labels, if not its index.
         merge_factors: The named part of each factor of one level; see `MergedFactors`.
         exemplars: In place of that, the number of labelled patches; see `LabelledParts`.
+        taught_size: The short side at which those patches were read, and so the model's default for finding parts.
         joint: All tokens read all, as in the paper. Otherwise CLS and the patches do not read the factors.
         global_pool: As in timm; or "parts" or "factor", to classify from the factor tokens. Under "parts" each
             counts as far as its part is in the picture.
@@ -110,6 +112,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         part_values: Sequence[int] | None = None,
         merge_factors: Sequence[int] | None = None,
         exemplars: int = 0,
+        taught_size: int | None = None,
         joint: bool = False,
         global_pool: str = "token",
         pos_embed_grid: int | Sequence[int] = 37,
@@ -169,6 +172,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         levels = self.factor_schedule if specialists else self.factor_schedule[-1:]
         self.naming: Any = naming_layer(dim, levels, part_names, merge_factors, exemplars, **dd)
         self.labelled = exemplars > 0
+        self.taught_size = taught_size
         self.part_names = None if part_names is None else list(part_names)
         self.part_values = None if part_values is None else list(part_values)
         if self.part_names is not None:
@@ -180,11 +184,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
             self.init_weights(needs_reset=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Models pickled by earlier releases lack the later attributes."""
-        later = {"hierarchical": False, "stream_start": 0, "pools_factors": state["global_pool"] == "factor"}
-        later |= {"naming": None, "labelled": False, "part_names": None, "part_values": None}
-        later |= {"readout_is_default": False}
-        super().__setstate__({key: value for key, value in later.items() if key not in state["_modules"]} | state)
+        super().__setstate__(complete_pickle(state))
 
     @property
     def level_sizes(self) -> list[int]:
@@ -296,11 +296,14 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         return without_blanks(x, lead, blanks, 1), stream[0] if len(stream) > 0 else x[:, :0], assignments, tapped
 
     def tree_from(self, patches: Tensor, stream: Tensor, crisp: bool = False) -> Tree:
-        """The one way to the maps, from what `forward_context` gives, which may come from a cache.
+        """The one way to the maps, from the patch grid and the factor tokens of `forward_backbone`.
 
         With `crisp`, a model with specialists smooths its maps less.
         """
-        tree = self._factor_tree(patches, stream, crisp)
+        return self.named_tree(self.factor_tree(patches, stream, crisp), patches, stream)
+
+    def named_tree(self, tree: Tree, patches: Tensor, stream: Tensor) -> Tree:
+        """The second half of `tree_from`: a user's named parts in place of the factors, if the model has any."""
         if self.naming is None:
             return tree
         else:
@@ -313,7 +316,8 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
                 maps, tokens = self.naming(tree.maps, tree.assignments, tree.tokens)
                 return Tree([maps], [tokens], none, None)
 
-    def _factor_tree(self, patches: Tensor, stream: Tensor, crisp: bool) -> Tree:
+    def factor_tree(self, patches: Tensor, stream: Tensor, crisp: bool) -> Tree:
+        """The first half of `tree_from`."""
         if self.mixing is None or self.readout is None:
             raise ValueError("This model's factors were removed by prune_intermediate_layers.")
         else:
@@ -380,16 +384,11 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
 
         Each level is its stage's assignment times the level before, and the last is `forward_factors(x).maps`.
         """
-        patches, stream = self.forward_context(x)
+        _, patches, stream = self.forward_backbone(x)
         return self.tree_from(patches, stream).maps
 
-    def forward_both(self, x: Tensor) -> tuple[Tensor, FactorOutput]:
-        """The results of `forward_features` and of `forward_factors`, from one pass."""
-        features, out, _ = self.forward_all(x)
-        return features, out
-
     def forward_all(self, x: Tensor) -> tuple[Tensor, FactorOutput, Tree]:
-        """As `forward_both`, with the tree."""
+        """The results of `forward_features` and of `forward_factors`, and the tree, from one pass."""
         grid = self._patchify(x)
         tokens, stream, assignments, _ = self._run_blocks(self._embed(grid, True), True, [-1], len(self.blocks))
         tokens = self.norm(tokens)
@@ -405,11 +404,6 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         tokens, stream, _, _ = self._run_blocks(self._embed(grid, True), True, [-1], len(self.blocks))
         tokens = self.norm(tokens)
         return self._summary(tokens), self._patch_grid(tokens, grid), stream
-
-    def forward_context(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """All that the maps need of `forward_backbone`: the patch grid and the factor tokens."""
-        _, patches, stream = self.forward_backbone(x)
-        return patches, stream
 
     def forward_patches(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """CLS `[B, D]` and the patch grid `[B, h, w, D]`, without the cost of the factors in a one-way model."""

@@ -4,9 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .colours import overlay
-from .found import Parts
 from .predictor import PartPredictor
-from .refine import labels_from_maps  # noqa: F401 (for xtra_timm.predict)
+from .result import Parts
 
 if TYPE_CHECKING:
     from .fitting import FitSettings, fit

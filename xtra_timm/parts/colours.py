@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from ..data.pictures import Source, load_picture
+from ..io.pictures import Source, load_picture
 
 MAX_OVERLAY_SIDE = 1600
 

@@ -7,56 +7,32 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor
 
-from .._progress import warn
-from ..data.arrays import load_any_picture
-from ..data.discovery import find_pictures
-from ..data.preprocess import Preprocess
 from ..errors import XtraError
+from ..io.arrays import load_any_picture
+from ..io.discovery import find_pictures
+from ..io.flow import by_shape
+from ..io.progress import warn
 from ..models.device import resolve_device
 from ..models.loading import DEFAULT_MODEL, ModelSource, open_model
-from ..models.xtra_vit import Tree
-from .backbone import Backbone, choose_precision
-from .colours import level_colours, preview
-from .flow import by_shape
-from .found import Parts
-from .legend import Legend
-from .levels import Levels, level_of
-from .refine import cell_colours
+from .colours import level_colours
+from .decode import Levels, Reading, level_of, read_maps, reading_size
+from .encode import Encoder, Prepared, choose_precision
+from .result import Legend, Parts, Shown
 from .window import Window, find_window
 
-FAST_SIZE = 6 / 7  # of the size: 384 for 448
 GPU_BATCH = 16
 Key = TypeVar("Key")
 
 
-class Prepared(NamedTuple):
-    """All that the later steps need of a picture, which is little even if the picture is large."""
-
-    pixels: Tensor  # [C, H, W], for the model
-    cells: Image.Image
-    preview: Image.Image
-    size: tuple[int, int]
-    window: Window | None
-
-
-class Reading(NamedTuple):
-    """What the model makes of one picture, on the CPU."""
-
-    tree: Tree  # a batch of one, without its tokens
-    maps: Tensor  # [K, h, w], of the level that was asked for
-    factors: Tensor  # [K, D]
-    vectors: Tensor  # [K + 1, D], of unit length: each part's mean patch, and then CLS
-
-
 class Prediction(NamedTuple):
+    """The parts, with what a gallery and a search need of the other levels."""
+
     parts: Parts
     levels: Levels
     colours: list[np.ndarray]  # [K, 3] for each level
-    vectors: np.ndarray  # as in `Reading`
+    vectors: list[np.ndarray]  # as in `Reading`
 
 
 def _is_folder(source: Any) -> bool:
@@ -84,21 +60,13 @@ def _path_of(source: Any) -> Path | None:
     return Path(source).absolute() if isinstance(source, str | os.PathLike) else None
 
 
-def _each_tree(tree: Tree) -> Iterator[Tree]:
-    maps, assignments = ([level.cpu() for level in levels] for levels in (tree.maps, tree.assignments))
-    detail = None if tree.detail is None else tree.detail.cpu()
-    for i in range(len(maps[0])):
-        own_maps, own_assignments = ([level[i, None] for level in levels] for levels in (maps, assignments))
-        yield Tree(own_maps, [], own_assignments, None if detail is None else detail[i, None])
-
-
 class PartPredictor:
     """Finds the parts in pictures, as `xtra parts` does.
 
     Args:
         model: A name (for its pretrained weights), a Hub name, a folder, a run, a checkpoint, or an XTRA model. A
             model is moved to the device and put in evaluation mode.
-        size: The short side at which pictures are read.
+        size: The short side at which pictures are read. By default 448, or the size that the model was taught at.
         device: By default a GPU if there is one.
         factors: Which level to give, by its number of factors: 32, 16 or 8 as shipped. By default the coarsest.
         fast: Give nearly the same parts in a fraction of the time. Pictures are read at 6/7 of the size and in a lower
@@ -112,7 +80,7 @@ class PartPredictor:
     def __init__(
         self,
         model: ModelSource = DEFAULT_MODEL,
-        size: int = 448,
+        size: int | None = None,
         device: str | torch.device | None = None,
         *,
         factors: int | None = None,
@@ -126,13 +94,10 @@ class PartPredictor:
         self.fast, self.precision = fast, choose_precision(precision, fast, self.device)
         self.batch_size = batch_size or (1 if self.device.type == "cpu" else GPU_BATCH)
         self.model = open_model(model).as_xtra().to(self.device).eval()
-        self.size, self.preprocess = size, Preprocess.for_model(self.model, size)
+        self.size = reading_size(self.model, size)
         self.level = level_of(self.model, factors)
         self.legend = Legend.of(self.model, self.level)
-        self.backbone = Backbone(self.model, fast, self.precision)
-        if fast:
-            patch = max(self.backbone.vit.patch_embed.patch_size)
-            self.preprocess = self.preprocess._replace(size=max(patch, round(FAST_SIZE * size)), patch=patch)
+        self.encoder = Encoder(self.model, self.size, fast, self.precision)
 
     def __call__(self, pictures: Any, *, box: Any = None, mask: Any = None) -> Any:
         """The `Parts` of one picture, or a list of them for several.
@@ -145,42 +110,26 @@ class PartPredictor:
         """
         if not _is_many(pictures):
             picture = load_any_picture(pictures)
-            parts = self.predict(picture, find_window(picture.size, box, mask)).parts
-            parts._picture = _path_of(pictures) or parts._picture
-            return parts
+            return self.predict(picture, find_window(picture.size, box, mask), _path_of(pictures)).parts
         if box is not None or mask is not None:
             raise XtraError("A box or a mask belongs to one picture. Pass one picture at a time.")
         sources = enumerate(_one_by_one(pictures))
-        inputs = (((i, _path_of(source)), self.prepare(load_any_picture(source))) for i, source in sources)
-        found = {}
-        for (i, path), prepared, reading in self.read_all(inputs):
-            found[i] = self.finish(prepared, reading).parts
-            found[i]._picture = path or found[i]._picture
+        inputs = (((i, _path_of(source)), self.encoder.prepare(load_any_picture(source))) for i, source in sources)
+        found = {i: self.finish(prepared, reading, path).parts for (i, path), prepared, reading in self.read(inputs)}
         return [found[i] for i in range(len(found))]
 
-    def predict(self, picture: Image.Image, window: Window | None = None) -> Prediction:
-        """All three steps, for a picture that is already upright and RGB."""
-        prepared = self.prepare(picture, window)
-        return self.finish(prepared, *self._read([prepared]))
+    def predict(self, picture: Image.Image, window: Window | None = None, path: Path | None = None) -> Prediction:
+        """All the steps, for a picture that is already upright and RGB."""
+        prepared = self.encoder.prepare(picture, window)
+        return self.finish(prepared, self._read_batch([prepared])[0], path)
 
-    def prepare(self, picture: Image.Image, window: Window | None = None) -> Prepared:
-        """The step before the model. Any thread may call it."""
-        small = preview(picture)
-        shown = picture if window is None else picture.crop(window.box)
-        columns, rows = self.preprocess.grid(*shown.size)
-        if self.fast and window is None and min(small.size) >= 2 * self.preprocess.size:
-            shown = small
-        patch = self.preprocess.patch
-        pixels = self.preprocess.normalize(shown.resize((columns * patch, rows * patch), Image.Resampling.BICUBIC))
-        return Prepared(pixels, cell_colours(shown, columns, rows), small, picture.size, window)
-
-    def read_all(self, inputs: Iterable[tuple[Key, Prepared]]) -> Iterator[tuple[Key, Prepared, Reading]]:
+    def read(self, inputs: Iterable[tuple[Key, Prepared]]) -> Iterator[tuple[Key, Prepared, Reading]]:
         """The model's step, in batches of one shape. So the pictures may come back in another order."""
         for batch in by_shape(inputs, lambda item: item[1].pixels.shape, self.batch_size):
             while batch:
                 keys, prepared = zip(*batch[: self.batch_size])
                 try:
-                    readings = self._read(prepared)
+                    readings = self._read_batch(prepared)
                 except torch.OutOfMemoryError:
                     if len(prepared) == 1:
                         raise
@@ -191,31 +140,23 @@ class PartPredictor:
                     yield from zip(keys, prepared, readings)
 
     @torch.inference_mode()
-    def _read(self, batch: Sequence[Prepared]) -> list[Reading]:
+    def _read_batch(self, batch: Sequence[Prepared]) -> list[Reading]:
         """A picture with a window comes alone."""
-        cls, grid, stream = self.backbone(torch.stack([prepared.pixels for prepared in batch]))
-        seen = tree = self.model.tree_from(grid, stream, crisp=self.fast)
-        if (window := batch[0].window) is not None:
-            seen = tree._replace(maps=[window.restrict(maps.float()) for maps in tree.maps])
-        patches, maps = grid.flatten(1, 2), seen.maps[self.level].float()
-        factors = self.model.factors_at(seen, self.level, patches).float()
-        # The maps are soft on purpose. Sharpened, they weigh little but the part's own patches.
-        weights = (8 * maps.flatten(2).clamp(min=1e-9).log()).softmax(dim=2)
-        vectors = torch.cat([weights @ F.normalize(patches.float(), dim=2), cls[:, None].float()], dim=1)
-        return list(map(Reading, _each_tree(tree), maps.cpu(), factors.cpu(), F.normalize(vectors, dim=2).cpu()))
+        cls, patches, stream = self.encoder(batch)
+        return read_maps(self.model, cls, patches, stream, self.level, self.fast, batch[0].window)
 
     @torch.inference_mode()
-    def finish(self, prepared: Prepared, reading: Reading) -> Prediction:
+    def finish(self, prepared: Prepared, reading: Reading, path: Path | None = None) -> Prediction:
         """The step after the model. Any thread may call it."""
-        levels, window = Levels.of(reading.tree, prepared.cells), prepared.window
+        levels, window = Levels.of(self.model, reading.tree, prepared.cells), prepared.window
         if window is None:
             labels = levels.labels(self.level, prepared.size)
         else:
             if window.certain:
                 levels.scores[-1][0] = -1
             labels = window.paste(levels.labels(self.level, window.inside.shape[::-1]), prepared.size)
-        colours = level_colours(self.model.num_factors, [parents.tolist() for parents in levels.parents])
+        colours = level_colours(self.model.num_factors, levels.tree)
         parts = Parts(self.legend.to_values(labels), reading.maps.numpy(), reading.factors.numpy())
-        parts._legend, parts._colours, parts._picture = self.legend, colours[self.level], prepared.preview
+        parts._legend, parts._colours, parts._shown = self.legend, colours[self.level], Shown.of(prepared.preview, path)
         parts.window = window and window.box
-        return Prediction(parts, levels, colours, reading.vectors.numpy())
+        return Prediction(parts, levels, colours, [vectors.numpy() for vectors in reading.vectors])

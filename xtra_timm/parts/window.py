@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from ..data.arrays import as_array
 from ..errors import XtraError
-from .regions import Box
+from ..io.arrays import as_array
+from .result import Box
 
 MARGIN = 0.1  # of the box's sides: the model tells an object from its background better when it sees some
 

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._progress import warn
 from ..errors import XtraError
+from ..io.progress import warn
 from ..models.loading import open_model
 from ..models.xtra_vit import XtraVisionTransformer
 from .objective import ObjectiveSettings
@@ -33,7 +33,7 @@ class Labeller(Frozen):
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Labels:
-        patches, stream = self.model.forward_context(self.adapt(x))
+        _, patches, stream = self.model.forward_backbone(self.adapt(x))
         return Labels(dict(zip(self.model.level_sizes, self.model.tree_from(patches, stream).maps)), patches)
 
 

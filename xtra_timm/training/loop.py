@@ -4,14 +4,14 @@ import dataclasses
 import math
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import torch
 from timm.utils import random_seed, unwrap_model
 
-from .._progress import progress, say
 from ..errors import XtraError
+from ..io.progress import progress, say
 from ..models.checkpoints import read_checkpoint
 from . import ranks
 from .base import ModuleTask
@@ -26,6 +26,17 @@ from .update import Updater
 __all__ = ["LoopSettings", "Trainer", "VitSettings", "make_loader"]
 
 MOST_UNREAD_STEPS = 50  # however rarely it logs, the loop looks this often at the values and at the clock
+
+
+@contextmanager
+def tf32(enabled: bool) -> Iterator[None]:
+    """For matrix products and convolutions alike. The caller's settings come back afterwards."""
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as stack:
+        for backend in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "tf32" if enabled else "ieee"
+        yield
 
 
 class Trainer:
@@ -208,9 +219,7 @@ class Trainer:
                 self._begin(range(first, self.epochs))
                 stack.enter_context(closing(self.reporter))
             if self.task.device.type == "cuda":
-                matmul = torch.backends.cuda.matmul
-                stack.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
-                matmul.allow_tf32 = self.settings.tf32
+                stack.enter_context(tf32(self.settings.tf32))
             self.saved_at = time.monotonic()
             for epoch in range(first, self.epochs):
                 self._epoch(epoch)

@@ -11,13 +11,13 @@ from pydantic import Field
 from timm.data import resolve_model_data_config
 from torchvision.transforms import Compose
 
-from .._progress import warn
 from ..configs.checked import Count, NonNegative, Positive
 from ..data.augment import TwoViews, collate_views
-from ..data.pictures import load_picture
-from ..data.preprocess import Preprocess, check_square
 from ..data.training_sets import Unlabelled, identity_of_set, unlabelled_dataset
 from ..errors import XtraError
+from ..io.pictures import load_picture
+from ..io.preprocess import Preprocess, check_square
+from ..io.progress import warn
 from ..models.checkpoints import describe_model
 from . import ranks
 from .batches import make_loader, pass_size

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ import torch.distributed as dist
 from timm.utils.distributed import init_distributed_device_so
 from torch import Tensor
 
-from .._files import locked
+from ..io.files import locked
 from ..models.device import resolve_device
 
 
 @contextmanager
 def joined(device: str | torch.device | None) -> Iterator[torch.device]:
     """Join the process group, if torchrun made one, and yield this rank's device."""
+    if "WORLD_SIZE" not in os.environ:  # timm would take the tasks of a SLURM job for ranks
+        yield resolve_device(device)
+        return
     world = init_distributed_device_so(str(resolve_device(device)))
     try:
         yield torch.device(world["device"])
@@ -57,3 +61,16 @@ def barrier() -> None:
 def locked_by_first(folder: Path) -> AbstractContextManager[None]:
     """Lock a folder for all ranks, before they join. If the first is refused, torchrun stops the others."""
     return locked(folder) if os.environ.get("RANK", "0") == "0" else nullcontext()
+
+
+@contextmanager
+def joined_on_cpu() -> Iterator[None]:
+    """Join torchrun's ranks for work that they share but do not exchange, so that one may wait long for the others."""
+    several = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if several:
+        dist.init_process_group("gloo", timeout=timedelta(days=7))
+    try:
+        yield
+    finally:
+        if several:
+            dist.destroy_process_group()

@@ -5,28 +5,27 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 from timm.utils import CheckpointSaver
 
-from .._files import atomic_file, check_destination, check_replaceable, sync, write_text
 from ..errors import XtraError, first_line
+from ..io.files import check_writable, is_empty, sync, write_text
+from ..io.manifest import Manifest
 from ..models.checkpoints import FORMAT_VERSION, LAST, read_checkpoint
+from ..models.recorded_args import with_paths_to
+from ..models.stored import stamped_files
 
 SETTINGS = "run.json"
 LOG = "log.jsonl"
 RESULTS = "results.json"
-RESULTS_START = b'{\n  "format"'
-JOBS_WITH_RESULTS = ("segment", "detect")
-NUMBERED = re.compile(r"checkpoint-(0|[1-9][0-9]*)\.pth\.tar")
 RESULTS_FORMAT = 1
 OVERLAYS = "overlays"
-SHEET = re.compile(OVERLAYS + r"/epoch-(0|[1-9][0-9]*)\.jpg")
-SHEET_MARK = b"xtra"  # the JPEG's comment
+OF_EPOCH = re.compile(r"checkpoint-(0|[1-9][0-9]*)\.pth\.tar|overlays/epoch-(0|[1-9][0-9]*)\.jpg")
 TENSORBOARD = "tensorboard"
 # What a resumed run may change: how it goes on, which is then reported, and how it is carried out.
 MAY_STEER = ("lr", "min_lr", "clip_grad", "amp", "seed", "grad_accum_steps")
@@ -39,6 +38,20 @@ MAY_CHANGE = (
 
 class SafeSaver(CheckpointSaver):
     """timm's saver deletes the last checkpoint before it renames the new one; this one always leaves a whole file."""
+
+    manifest: Manifest
+
+    def _duplicate(self, src: str, dst: str) -> None:
+        self.manifest.claim(Path(dst).name, "epoch", Path(src))
+        super()._duplicate(src, dst)
+        self.manifest.save()
+
+    def _cleanup_checkpoints(self, trim: int = 0) -> None:
+        kept = max(0, self.max_history - trim)
+        for path, _ in self.checkpoint_files[kept:]:
+            if Path(path).name in self.manifest.entries:
+                self.manifest.remove(Path(path).name)
+        del self.checkpoint_files[kept:]
 
     def _replace(self, src: str, dst: str) -> None:
         sync(Path(src))
@@ -79,12 +92,6 @@ def _record_in(checkpoint: Path) -> dict[str, Any]:
     return {}
 
 
-def _is_our_sheet(path: Path) -> bool:
-    with suppress(OSError), Image.open(path) as picture:
-        return picture.info.get("comment") == SHEET_MARK
-    return False
-
-
 def _earlier_record(folder: Path) -> dict[str, Any]:
     """The settings of the run in a folder. If run.json is damaged, the checkpoint still has them."""
     if not (folder / SETTINGS).is_file():
@@ -96,22 +103,41 @@ def _earlier_record(folder: Path) -> dict[str, Any]:
     return record
 
 
+def _run_manifest(folder: Path, results: Sequence[str]) -> Manifest:
+    """It lists all but run.json, the log and the last checkpoint, which are the run itself and change as it goes."""
+    manifest = Manifest(folder)
+    if not manifest.facts:
+        checkpoints = {path.name: None for path in folder.glob("checkpoint-*.pth.tar") if _record_in(path)}
+        manifest.adopt("epoch", checkpoints | stamped_files(folder, f"{OVERLAYS}/epoch-*.jpg"))
+        manifest.adopt("results", stamped_files(folder, *results))
+    return manifest
+
+
 class Run:
     """Checks a folder at once, and changes it only in `begin`, when everything else has loaded.
 
     The caller holds the folder's lock. `released` says that the run began in the first release, whose objective and
-    weight decay it keeps; `settings` are those to go on with.
+    weight decay it keeps; `settings` are those to go on with. `results` are the files that the job writes at its end.
     """
 
-    def __init__(self, folder: Path, job: str, settings: Any, resume: bool = False, overwrite: bool = False) -> None:
-        self.folder = folder
-        check_destination(folder, True, SETTINGS)
-        self.earlier = _earlier_record(folder)
+    def __init__(
+        self,
+        folder: Path,
+        job: str,
+        settings: Any,
+        resume: bool = False,
+        overwrite: bool = False,
+        results: Sequence[str] = (),
+    ) -> None:
+        check_writable(folder)
+        if folder.exists() and not is_empty(folder) and not (folder / SETTINGS).exists():
+            raise XtraError(f"{folder} holds other files (there is no {SETTINGS} in it). Choose a new or empty folder.")
+        self.folder, self.earlier = folder, _earlier_record(folder)
+        self.manifest = _run_manifest(folder, results)
         self.resuming = resume and self.last.is_file()
         if self.last.is_file() and not (resume or overwrite):
             raise XtraError(f"{folder} already holds a run. Pass --resume to continue it, or --overwrite.")
-        if job in JOBS_WITH_RESULTS and not self._has_own_results():
-            check_replaceable(folder, [RESULTS], ours=())
+        self.manifest.check_free(results)
         first_format = self.earlier.get("first_format", 1) if self.resuming else FORMAT_VERSION
         self.released = first_format == 1
         self.settings = settings.as_released() if self.released else settings
@@ -133,13 +159,6 @@ class Run:
     def last(self) -> Path:
         return self.folder / LAST
 
-    def _has_own_results(self) -> bool:
-        """Told by how it begins, since it may be cut short, and users keep `xtra eval --json` under that name."""
-        if self.earlier.get("job") not in JOBS_WITH_RESULTS or not (self.folder / RESULTS).is_file():
-            return False
-        start = (self.folder / RESULTS).read_bytes().replace(b"\r", b"")[: len(RESULTS_START)]
-        return RESULTS_START.startswith(start)
-
     def use_data(self, identity: str) -> None:
         """Record what the run trains on, and refuse to resume on anything else. The first release recorded nothing."""
         if self.resuming and self.earlier.get("data", identity) != identity:
@@ -149,41 +168,52 @@ class Run:
             )
         self.record["data"] = identity
 
-    def _stale(self, pattern: re.Pattern[str], epochs: range, is_ours: Callable[[Path], Any]) -> list[str]:
-        """Our files for these epochs and later ones. A user's file under the name of one of these is refused."""
+    def _stale(self, epochs: range) -> list[str]:
+        """Our results, and our files of these epochs and later ones. A user's file under such a name is refused."""
         paths = [*self.folder.glob("*"), *(self.folder / OVERLAYS).glob("*")]
-        matches = (pattern.fullmatch(path.relative_to(self.folder).as_posix()) for path in paths)
-        stale = {match[0]: int(match[1]) for match in matches if match and int(match[1]) >= epochs.start}
-        ours = [name for name in stale if is_ours(self.folder / name)]
-        check_replaceable(self.folder, [name for name, epoch in stale.items() if epoch in epochs], ours)
-        return ours
+        matches = (OF_EPOCH.fullmatch(path.relative_to(self.folder).as_posix()) for path in paths)
+        epoch_of = {match[0]: int(match[1] or match[2]) for match in matches if match}
+        self.manifest.check_free([name for name, epoch in epoch_of.items() if epoch in epochs])
+        stale = [name for name, epoch in epoch_of.items() if epoch >= epochs.start]
+        return [name for name in self.manifest.entries if name in stale] + self.manifest.names("results")
 
     def begin(self, epochs: range, step: int = 0) -> None:
         """Record the settings, and drop what an earlier run wrote from `step`, in the first of `epochs`, on."""
-        ours = self._stale(NUMBERED, epochs, _record_in) + self._stale(SHEET, epochs, _is_our_sheet)
-        kept = []
+        stale, kept = self._stale(epochs), []
         if not self.resuming:
             self.last.unlink(missing_ok=True)
         elif (self.folder / LOG).is_file():
             rows = map(_json_object, (self.folder / LOG).read_bytes().splitlines())
             kept = [row for row in rows if row.get("step", step) < step]
-        for name in [*ours, RESULTS] if self._has_own_results() else ours:
-            (self.folder / name).unlink()
         write_text(self.folder / SETTINGS, json.dumps(self.record, indent=2) + "\n")
         write_text(self.folder / LOG, "".join(json.dumps(row) + "\n" for row in kept))
+        for name in stale:
+            self.manifest.remove(name)
+        self.manifest.facts = {"job": self.record["job"]}
+        self.manifest.save()
+        self.manifest.sweep()
+
+    @contextmanager
+    def writing(self, name: str, kind: str = "results") -> Iterator[Path]:
+        with self.manifest.writing(name, kind) as partial:
+            yield partial
+        self.manifest.save()
 
     def save_results(self, scores: dict[str, Any]) -> None:
-        write_text(self.folder / RESULTS, json.dumps({"format": RESULTS_FORMAT, **scores}, indent=2) + "\n")
+        with self.writing(RESULTS) as partial:
+            partial.write_text(json.dumps({"format": RESULTS_FORMAT, **scores}, indent=2) + "\n", encoding="utf-8")
 
     def save_sheet(self, epoch: int, sheet: Image.Image) -> None:
-        with atomic_file(self.folder / OVERLAYS / f"epoch-{epoch}.jpg") as partial:
-            sheet.save(partial, "JPEG", quality=90, comment=SHEET_MARK)
+        with self.writing(f"{OVERLAYS}/epoch-{epoch}.jpg", "epoch") as partial:
+            sheet.save(partial, "JPEG", quality=90)
 
     def log(self, row: dict[str, Any]) -> None:
         with (self.folder / LOG).open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
 
     def saver(self, task: Any, optimizer: Any, scaler: Any, description: dict[str, Any], keep: int) -> SafeSaver:
+        if paths := with_paths_to(self.folder, description.get("args", {})):
+            description = description | {"args": description["args"] | paths}
         args = argparse.Namespace(model=description["architecture"], xtra=self.record | {"built": description})
         saver = SafeSaver(
             task.get_trainable_module(),
@@ -194,6 +224,7 @@ class Run:
             max_history=keep,
             task=task,
         )
+        saver.manifest = self.manifest
         if self.resuming:
             saver.load_state_dict_from_checkpoint(str(self.last))
         return saver

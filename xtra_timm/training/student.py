@@ -8,6 +8,7 @@ from ..models.fingerprint import backbone_state
 from ..models.heads import has_default_grid, match_head, set_head, set_position_grid
 from ..models.loading import has_weights, is_registered, open_model
 from ..models.pretrained import adapt_patch_size, check_state
+from ..models.stored import resumed_name
 from ..models.xtra_vit import XtraVisionTransformer
 from .base import train_last_blocks
 from .run import Run
@@ -40,8 +41,10 @@ def _match_run(vit: XtraVisionTransformer, run: Run) -> None:
 def build_student(settings: VitSettings, init: str, run: Run | None = None) -> XtraVisionTransformer:
     """The model with its first weights. If `run` is being resumed, it has the shapes of that run's checkpoint."""
     args: dict[str, Any] = {"drop_path_rate": settings.drop_path, "img_size": settings.size} | settings.model_args
+    resuming = run is not None and run.resuming
+    name = resumed_name(settings.model, settings.model_args) if resuming else settings.model
     try:
-        vit = open_model(settings.model, pretrained=init == "pretrained", **args).as_xtra()
+        vit = open_model(name, pretrained=init == "pretrained", **args).as_xtra()
     except TypeError as error:
         raise XtraError(f"{settings.model} is not an XTRA model, or model_args is wrong: {error}.") from error
     if settings.size % max(vit.patch_embed.patch_size):

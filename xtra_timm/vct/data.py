@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ..data.discovery import find_pictures
 from ..data.identity import identity_of, spread
-from ..data.preprocess import to_tensor
 from ..data.training_sets import Unlabelled
 from ..errors import XtraError
+from ..io.discovery import find_pictures
+from ..io.preprocess import to_tensor
 from . import published
 from .synthetic import MAX_OBJECTS, SHAPES_FACTORS, draw_scenes, draw_shapes
 

@@ -2,22 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from .._files import atomic_file, check_replaceable
-from .._progress import say
 from ..configs import load_settings
 from ..configs.checked import Count, CountOrZero, Number, Positive, Share
 from ..errors import XtraError
+from ..io.progress import say
 from ..models.checkpoints import describe_model
 from ..training import ranks
 from ..training.loop import Trainer, make_loader
@@ -25,7 +22,6 @@ from ..training.run import Run
 from .direction_task import DirectionTask, Navigator
 from .generators import Generator, Network
 from .settings import DrawnSettings, build_model
-from .sheet_files import is_stamped, save_sheet
 from .sheets import sheet_of
 
 DIRECTIONS, TRAVERSALS = "directions.safetensors", "traversals.png"
@@ -71,13 +67,6 @@ class _Shifts(Dataset):
         return [torch.randint(self.settings.directions, (count,)), shifts]
 
 
-def _own_results(folder: Path) -> list[str]:
-    ours = [TRAVERSALS] if is_stamped(folder / TRAVERSALS, STAMP["software"]) else []
-    with suppress(OSError, SafetensorError), safe_open(folder / DIRECTIONS, "pt") as file:
-        ours += [DIRECTIONS] if (file.metadata() or {}).get("software") == STAMP["software"] else []
-    return ours
-
-
 @torch.no_grad()
 def _effects(generator: Generator, directions: Tensor, settings: DirectionSettings) -> Tensor:
     """`[M]`: the mean change of a pixel, from -1 to 1, under the largest shift."""
@@ -90,9 +79,9 @@ def _effects(generator: Generator, directions: Tensor, settings: DirectionSettin
 
 
 @torch.no_grad()
-def _save(generator: Generator, directions: Tensor, effects: Tensor, settings: DirectionSettings, folder: Path) -> None:
+def _save(generator: Generator, directions: Tensor, effects: Tensor, settings: DirectionSettings, run: Run) -> None:
     tensors = {"directions": directions.unflatten(1, generator.latent_shape), "effects": effects}
-    with atomic_file(folder / DIRECTIONS) as partial:
+    with run.writing(DIRECTIONS) as partial:
         partial.write_bytes(safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}, STAMP))
     shifts = torch.linspace(-settings.max_shift, settings.max_shift, SHEET_STEPS).to(directions)
     rows = []
@@ -100,8 +89,9 @@ def _save(generator: Generator, directions: Tensor, effects: Tensor, settings: D
         walks = [generator(start + shifts[:, None] * direction) for start in generator.sample(SHEET_LATENTS, 0)]
         gap = torch.ones_like(walks[0][:1])
         rows.append((f"direction {slot}", torch.cat([part for walk in walks for part in (gap, walk)][1:])))
-    save_sheet(sheet_of(rows), folder / TRAVERSALS, STAMP["software"])
-    say(f"Wrote {DIRECTIONS} and {TRAVERSALS} in {folder}")
+    with run.writing(TRAVERSALS) as partial:
+        sheet_of(rows).save(partial, "PNG")
+    say(f"Wrote {DIRECTIONS} and {TRAVERSALS} in {run.folder}")
 
 
 def find_directions(
@@ -136,8 +126,7 @@ def find_directions(
     folder, chosen = Path(folder), load_settings(DirectionSettings, config, settings)
     noise_shape = (latent_shape,) if isinstance(latent_shape, int) else latent_shape
     with ranks.locked_by_first(folder):
-        run = Run(folder, "directions", chosen, resume, overwrite)
-        check_replaceable(folder, [DIRECTIONS, TRAVERSALS], earlier := _own_results(folder))
+        run = Run(folder, "directions", chosen, resume, overwrite, results=(DIRECTIONS, TRAVERSALS))
         with ranks.joined(device) as rank_device:
             frozen = Generator(generator, mapping, noise_shape, chosen.pixel_range, rank_device)
             if chosen.directions > frozen.latent_size:
@@ -149,12 +138,9 @@ def find_directions(
             loader = make_loader(_Shifts(chosen), chosen.sized(model), list)
             trainer = Trainer(DirectionTask(navigator), loader, chosen, run, describe_model(model))
             ranks.barrier()  # every rank has looked at the folder before it changes
-            if ranks.rank() == 0:
-                for name in earlier:  # or an interrupted run would lie beside another's results
-                    (folder / name).unlink()
             trainer.train()
             directions = navigator.directions().detach()
             effects, order = _effects(frozen, directions, chosen).sort(descending=True)
             if ranks.rank() == 0:
-                _save(frozen, directions[order], effects, chosen, folder)
+                _save(frozen, directions[order], effects, chosen, run)
     return directions[order].unflatten(1, frozen.latent_shape).cpu()

@@ -1,21 +1,22 @@
 """`xtra vct edit`: a picture with the concepts that some texts describe, and the files that show it."""
 
+import glob
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from .._files import atomic_folder, check_destination, check_replaceable
 from ..errors import XtraError
+from ..io.files import atomic_file
+from ..models.stored import stamped_files
 from ..models.vct_model import VctModel
 from .data import square_pixels
-from .sheet_files import is_stamped, save_sheet
+from .sheet_files import SheetFolder
 from .sheets import captioned, to_picture
 from .text import described_tokens, encode_text
 
 PICTURE, SHEET = "edited.png", "sheet.png"
-SOFTWARE = "xtra vct edit"
 
 
 class Edit(NamedTuple):
@@ -56,21 +57,23 @@ class EditOutput:
         is_picture = path.suffix.lower() in Image.registered_extensions() and not path.is_dir()
         if is_picture and path.suffix.lower() != ".png":
             raise XtraError(f"Edits are written as PNG. Name a .png file or a folder, and not {path}.")
-        self.file = path if is_picture else None
+        self.path = path
         self.folder = path.parent if is_picture else path
-        self.names = [path.name] if is_picture else [SHEET, PICTURE]
-
-    def _earlier(self) -> list[str]:
-        return [name for name in self.names if is_stamped(self.folder / name, SOFTWARE)]
+        self.sheets = None if is_picture else SheetFolder(path, "edit", (SHEET, PICTURE))
 
     def check(self, overwrite: bool) -> None:
-        if self.file is None:
-            check_destination(self.folder, overwrite, PICTURE)
-        elif self._earlier() and not overwrite:
-            raise XtraError(f"{self.file} already exists. Choose another name, or pass --overwrite.")
-        check_replaceable(self.folder, self.names, self._earlier())
+        if self.sheets is not None:
+            self.sheets.check(overwrite)
+        elif self.path.exists() and not stamped_files(self.folder, glob.escape(self.path.name)):
+            raise XtraError(f"{self.path} would be replaced, but xtra did not write it. Choose another name.")
+        elif self.path.exists() and not overwrite:
+            raise XtraError(f"{self.path} already exists. Choose another name, or pass --overwrite.")
 
     def save(self, edit: Edit) -> None:
-        with atomic_folder(self.folder, self.names, self._earlier()) as partial:
-            for name, picture in zip(reversed(self.names), (edit.picture, edit.sheet)):
-                save_sheet(picture, partial / name, SOFTWARE)
+        if self.sheets is not None:
+            self.sheets.save({SHEET: edit.sheet, PICTURE: edit.picture})
+            return
+        stamp = PngImagePlugin.PngInfo()  # the folder is the user's, and gets no manifest
+        stamp.add_text("Software", "xtra vct edit")
+        with atomic_file(self.path) as partial:
+            edit.picture.save(partial, "PNG", pnginfo=stamp)

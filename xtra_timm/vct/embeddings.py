@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._files import locked
-from .._progress import progress
-from ..features.cache import Entry, read_or_compute
+from ..io.files import locked
+from ..io.progress import progress
+from ..models.features import Entry, Store
 from ..models.vct_clip import ClipTokenizer
 from .data import ConceptSet
 
@@ -32,7 +32,7 @@ def embed_set(tokenizer: ClipTokenizer, data: ConceptSet, count: int, cache: Pat
             return {"pictures": tokenizer.encoder().embed_pictures(pixels.to(device), tokenizer.size)}
 
         name = hashlib.sha256(pixels.numpy().tobytes()).hexdigest()[:32]
-        return read_or_compute(folder / f"{name}.safetensors", compute)["pictures"]
+        return Store(folder).get(name, compute)["pictures"]
 
     indices = data.choose(count, seed=0)
     with locked(folder, wait=True):  # one rank embeds, and the others read what it wrote

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.export.passes import move_to_device_pass
 
-from .._progress import warn
 from ..errors import XtraError, first_line
+from ..io.progress import warn
 
 Network = nn.Module | str | os.PathLike[str]
 PROBES = 8

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 from scipy.io import loadmat
 
-from .._files import atomic_file, locked
-from .._progress import progress, say
 from ..errors import XtraError, first_line, require
+from ..io.files import atomic_file, locked
+from ..io.progress import progress, say
 
 SHAPES3D = ("floor_hue", "wall_hue", "object_hue", "size", "shape", "orientation")
 MPI3D = ("object_colour", "shape", "size", "camera_height", "background_colour", "horizontal", "vertical")

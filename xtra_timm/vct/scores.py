@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._progress import progress
 from ..errors import XtraError
+from ..io.progress import progress
 from ..models.vct_model import VctModel
 from . import disentanglement
 from .data import Batch, ConceptSet

@@ -10,13 +10,13 @@ import torch
 from pydantic import Field
 from torch.utils.data import Dataset
 
-from .._progress import say
 from ..configs.checked import BatchSize, Count, Positive
 from ..errors import XtraError
-from ..features.cache import cache_folder
+from ..io.progress import say
 from ..layers.image_tokenizers import VqVae
 from ..models.checkpoints import describe_model
 from ..models.device import resolve_device
+from ..models.features import cache_folder
 from ..models.vct_clip import ClipTokenizer
 from ..models.vct_model import VctModel
 from ..training import ranks

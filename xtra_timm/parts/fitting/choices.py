@@ -52,7 +52,7 @@ def fit_stages(model: XtraVisionTransformer, parents: Sequence[Tensor]) -> None:
     for stage, wanted in zip(model.aggregations, parents):
         assert isinstance(stage, AggregationBlock)
         nn.init.eye_(stage.q.weight)
-        nn.init.normal_(stage.groups, std=0.1)
+        stage.groups.copy_(torch.empty(stage.groups.shape).normal_(std=0.1))
         queries = stage.norm_groups(stage.groups)[0, 1:] * stage.scale
         normed = stage.norm_tokens(tokens[:, 1:]).flatten(0, 1)
         weights, _ = _logistic(normed, wanted.flatten(), len(queries), MERGE_C, False)

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..._progress import progress
-from ...features.cache import FeatureCache
+from ...io.progress import progress
+from ...models.features import FeatureCache
 
 THIN_SIDE = 14  # patches along the short side
 KEPT_GRIDS = 600  # in memory

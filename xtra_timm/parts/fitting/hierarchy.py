@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..._progress import progress, say
-from ...features.cache import ContextCache, FeatureCache
+from ...io.progress import progress, say
 from ...layers.mixing import MixingHead, smoothed
+from ...models.features import ContextCache, FeatureCache
 from ...models.heads import set_head
 from ...models.xtra_vit import XtraVisionTransformer
 from .agreement import agree, coded
@@ -96,7 +96,7 @@ def fit_specialists(
 ) -> tuple[list[Specialist], Tensor]:
     """The specialists, and which of them each picture belongs to. This also sets the model's sharpness."""
     some = paths[:MAX_TREE_PICTURES]
-    head = MixingHead(model.embed_dim, max(model.num_factors, MIN_CODE_DIM // 2), device=model.factor_token.device)
+    head = MixingHead(model.embed_dim, max(model.num_factors, MIN_CODE_DIM // 2)).to(model.factor_token.device)
     fit_sharpness(head.requires_grad_(False), grids, some)
     model.mixing.log_sharpness.copy_(head.log_sharpness)
     known = filling(some)

@@ -15,10 +15,10 @@ import torch.nn.functional as F
 from sklearn.cluster import KMeans
 from torch import Tensor
 
-from ..._progress import progress
 from ...errors import XtraError
-from ...features.cache import FeatureCache
+from ...io.progress import progress
 from ...layers.mixing import MixingHead, blur
+from ...models.features import FeatureCache
 from .grids import Grids
 from .views import sample_at
 

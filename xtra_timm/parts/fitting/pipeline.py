@@ -1,9 +1,9 @@
 """The order of work in a fit: features, then the object, then its parts, then the factor tokens."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
+from copy import deepcopy
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,18 +11,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..._progress import progress, say
-from ...data.discovery import find_all_pictures
-from ...data.pictures import load_picture
 from ...errors import UnreadablePicture, XtraError
-from ...features.cache import ContextCache, FeatureCache
+from ...io.discovery import find_all_pictures
+from ...io.pictures import load_picture
+from ...io.progress import progress, say
 from ...models.device import resolve_device
+from ...models.features import ContextCache, Store
 from ...models.loading import DEFAULT_MODEL, ModelSource, open_model
 from ...models.xtra_vit import XtraVisionTransformer
-from .foreground import fit_foreground, fit_sharpness
-from .grids import Grids
 from .hierarchy import fit_hierarchy
-from .parts import find_prototypes, object_moments, sample_codes, set_codes, view_covariance
 from .settings import MIN_PICTURES, FitSettings
 from .start import first_tokens, frame_filling_probe, with_new_factors
 from .tokens import fit_tokens
@@ -47,7 +44,7 @@ def _readable(paths: list[Path], cache: ContextCache) -> list[Path]:
     good, skipped = [], 0
     for path in progress(paths, "Features"):
         try:
-            if cache.model.hierarchical and not cache.patches.file(path).exists():
+            if path not in cache.patches:
                 cache.stream(path)  # it comes with the patches, and a folder of several kinds will need it
             cache.patches[path]
             good.append(path)
@@ -67,18 +64,6 @@ def _check_count(count: int) -> None:
         raise XtraError(f"Too few pictures to fit: {count}. It takes at least {MIN_PICTURES}; 100 or more is better.")
 
 
-def _fit_one_level(
-    model: XtraVisionTransformer, grids: Grids, views: FeatureCache, paths: list[Path], settings: FitSettings
-) -> None:
-    """The head of a model without specialists."""
-    head = model.mixing
-    fit_sharpness(head, grids, paths)
-    fit_foreground(head, grids, paths)
-    within, between, places = object_moments(head, grids, paths)
-    set_codes(head, within, between, view_covariance(head, grids, views, paths[: settings.view_pictures]), places)
-    head.prototypes.copy_(find_prototypes(*sample_codes(head, grids, paths), len(head.prototypes), settings.seed))
-
-
 def fit(
     pictures: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     model: ModelSource = DEFAULT_MODEL,
@@ -94,34 +79,29 @@ def fit(
         model: An XTRA model or a plain timm ViT, or the name of one. It is left as it is.
         settings: By default, `FitSettings()`.
         device: By default a GPU if there is one.
-        cache: A folder that keeps the features for later fits. By default a temporary one.
+        cache: A folder that keeps the features for later fits. By default they are not kept.
     """
     settings = settings or FitSettings()
     paths = [found.path for found in find_all_pictures(pictures)]
     _check_count(len(paths))
     device = resolve_device(device)
-    with ExitStack() as stack:
-        folder = Path(cache or stack.enter_context(tempfile.TemporaryDirectory(prefix="xtra-fit-")))
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        stack.enter_context(torch.no_grad())
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), closing(Store(cache)) as store:
         source = open_model(model).as_vit()
-        torch.default_generator.manual_seed(settings.seed)  # torch.manual_seed would also reset the caller's GPUs
+        torch.default_generator.manual_seed(settings.seed)  # every draw is made on the CPU
         fitted = with_new_factors(source, settings).to(device)
         second_size = min(settings.size, SECOND_SIZE)
-        if fitted.hierarchical and source.hierarchical:
+        if source.hierarchical:
             rows = torch.arange(fitted.factor_token.shape[1]) % source.factor_token.shape[1]
             fitted.factor_token.copy_(source.factor_token[:, rows])
-        elif fitted.hierarchical:
+        else:
             # Not by the seed, so that another seed finds these tokens' readings in the cache.
             glance = list(islice(_some_readable(_shuffled(paths, 0)), MIN_PICTURES))
             _check_count(len(glance))
             fitted.factor_token.copy_(first_tokens(fitted, glance, second_size))
-        features, views = ContextCache(folder, fitted, settings.size), view_cache(folder, fitted, second_size)
+        features, views = ContextCache(store, fitted, settings.size), view_cache(store, fitted, second_size)
         paths = _readable(_shuffled(paths, settings.seed)[: settings.max_pictures], features)
-        if fitted.hierarchical:
-            filling = partial(frame_filling_probe, ContextCache(folder, source, second_size))
-            fit_hierarchy(fitted, features, views, paths, settings, filling)
-        else:
-            _fit_one_level(fitted, Grids(features.patches, fitted.factor_token), views, paths, settings)
-        fit_tokens(fitted, paths[: settings.token_pictures], second_size, settings, folder)
+        on_device = source if source.factor_token.device == fitted.factor_token.device else deepcopy(source).to(device)
+        filling = partial(frame_filling_probe, ContextCache(store, on_device, second_size))
+        fit_hierarchy(fitted, features, views, paths, settings, filling)
+        fit_tokens(fitted, paths[: settings.token_pictures], second_size, settings, store)
     return fitted.requires_grad_(True)

@@ -8,10 +8,10 @@ import torch
 from sklearn.cluster import KMeans
 from torch import Tensor
 
-from ...data.pictures import load_picture
-from ...data.preprocess import Preprocess
 from ...errors import XtraError
-from ...features.cache import ContextCache
+from ...io.pictures import load_picture
+from ...io.preprocess import Preprocess
+from ...models.features import ContextCache
 from ...models.named import NAMING_ARGS
 from ...models.recorded_args import model_args
 from ...models.xtra_vit import XtraVisionTransformer, is_factor_key
@@ -32,7 +32,9 @@ FULL_FRAME = 0.6  # of a typical picture
 
 
 def with_new_factors(source: XtraVisionTransformer, settings: FitSettings) -> XtraVisionTransformer:
-    if source.joint and (not source.hierarchical or settings.model_args.get("specialists") == 0):
+    if settings.model_args.get("specialists") == 0 or "stage_blocks" in settings.model_args:
+        raise XtraError("A fit has at least one specialist, and no stage_blocks. For one level, give num_stages: 0.")
+    if source.joint and not source.hierarchical:
         raise XtraError(
             "Without specialists, a _joint model's features depend on its stages, so it cannot be fitted. "
             "Use `xtra pretrain`, or the tag dinov2_v2."
@@ -40,11 +42,11 @@ def with_new_factors(source: XtraVisionTransformer, settings: FitSettings) -> Xt
     args = {key: value for key, value in model_args(source).items() if key not in SHAPE_ARGS}
     if source.pools_factors:  # that classifier read the old factors
         args |= {"global_pool": "token" if source.has_class_token else "avg", "num_classes": 0}
-    args |= {"num_factors": settings.factors, "specialists": int("stage_blocks" not in settings.model_args)}
+    args |= {"num_factors": settings.factors, "specialists": 1}
     if source.joint:
-        args |= {"readout": "pooled", "specialists": 1}
+        args["readout"] = "pooled"
     wanted = args | settings.model_args
-    if source.hierarchical and wanted["specialists"] and (source.joint or wanted.get("readout") != "stream"):
+    if source.hierarchical and (source.joint or wanted.get("readout") != "stream"):
         # The same tokens read the picture, so features that are cached hold, and so do a joint model's patches.
         args["stream_tokens"] = source.factor_token.shape[1]
     try:

@@ -7,12 +7,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..._progress import progress
-from ...data.pictures import load_picture
-from ...data.preprocess import Preprocess
 from ...errors import XtraError
-from ...features.cache import Entry, FeatureCache
+from ...io.preprocess import Preprocess
+from ...io.progress import progress
 from ...losses import factor_loss, volume_loss
+from ...models.features import Entry, FeatureCache, Store
 from ...models.xtra_vit import XtraVisionTransformer
 from .settings import FitSettings
 
@@ -20,12 +19,12 @@ Outputs = Callable[[list[int]], tuple[Tensor, Tensor, Tensor]]  # some pictures'
 
 
 def _through_readout(
-    model: XtraVisionTransformer, paths: Sequence[Path], preprocess: Preprocess, cache: Path
+    model: XtraVisionTransformer, paths: Sequence[Path], preprocess: Preprocess, cache: Store
 ) -> Outputs:
-    """With specialists the tokens and the stages make the maps, so only the read-out trains and the rest runs once."""
+    """The tokens and the stages make the maps, so only the read-out trains and the rest runs once."""
 
     def compute(picture: Image.Image) -> Entry:
-        patches, stream = model.forward_context(preprocess.centre(picture)[None].to(model.factor_token))
+        _, patches, stream = model.forward_backbone(preprocess.centre(picture)[None].to(model.factor_token))
         return {"patches": patches.half(), "stream": stream.half()}
 
     centres = FeatureCache(cache, "centres", model, preprocess, compute, also="factor_token")
@@ -43,27 +42,12 @@ def _through_readout(
     return outputs
 
 
-def _through_blocks(model: XtraVisionTransformer, paths: Sequence[Path], preprocess: Preprocess) -> Outputs:
-    pixels = torch.stack([preprocess.centre(load_picture(path)) for path in paths])
-
-    def outputs(batch: list[int]) -> tuple[Tensor, Tensor, Tensor]:
-        out = model.forward_factors(pixels[batch].to(model.factor_token))
-        return out.patches, out.factors, out.maps.detach()
-
-    return outputs
-
-
 @torch.enable_grad()
 def fit_tokens(
-    model: XtraVisionTransformer, paths: Sequence[Path], size: int, settings: FitSettings, cache: Path
+    model: XtraVisionTransformer, paths: Sequence[Path], size: int, settings: FitSettings, cache: Store
 ) -> None:
     preprocess, parameters = Preprocess.for_model(model, size), list(model.readout.parameters())
-    if model.hierarchical:
-        outputs = _through_readout(model, paths, preprocess, cache)
-    else:
-        outputs = _through_blocks(model, paths, preprocess)
-        parameters = [model.factor_token, *model.aggregations.parameters(), *parameters]
-        model.aggregations.train()
+    outputs = _through_readout(model, paths, preprocess, cache)
 
     optimizer = torch.optim.Adam([parameter.requires_grad_(True) for parameter in parameters], settings.token_lr)
     order: list[int] = []
@@ -81,4 +65,3 @@ def fit_tokens(
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-    model.eval()

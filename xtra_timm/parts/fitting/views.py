@@ -2,19 +2,18 @@
 
 import random
 import zlib
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ...data.preprocess import Preprocess
-from ...features.cache import Entry, FeatureCache
+from ...io.preprocess import Preprocess
+from ...models.features import Entry, FeatureCache, Store
 from ...models.xtra_vit import XtraVisionTransformer
 
 
-def view_cache(folder: Path, model: XtraVisionTransformer, size: int) -> FeatureCache:
+def view_cache(store: Store, model: XtraVisionTransformer, size: int) -> FeatureCache:
     """Entries hold "patches" `[h, w, D]` and their "places" `[h, w, 2]`, as x and y from -1 to 1 in the picture."""
     preprocess = Preprocess.for_model(model, size)
 
@@ -31,7 +30,7 @@ def view_cache(folder: Path, model: XtraVisionTransformer, size: int) -> Feature
         y = top + side * (torch.arange(rows) + 0.5) / rows
         return {"patches": patches[0].half(), "places": torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=2) * 2 - 1}
 
-    return FeatureCache(folder, "views", model, preprocess, compute)
+    return FeatureCache(store, "views", model, preprocess, compute)
 
 
 def sample_at(planes: Tensor, places: Tensor) -> Tensor:

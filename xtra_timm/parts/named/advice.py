@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from ..._progress import progress
-from ...data.pictures import load_picture
-from ...data.preprocess import Preprocess
 from ...errors import UnreadablePicture
+from ...io.pictures import load_picture
+from ...io.preprocess import Preprocess
+from ...io.progress import progress
 from ...models.xtra_vit import XtraVisionTransformer
 
 SAMPLE = 24
@@ -29,7 +29,7 @@ def worth_labelling(model: XtraVisionTransformer, paths: Sequence[Path], size: i
             pixels = preprocess.whole(load_picture(paths[i]))[None].to(model.factor_token)
         except UnreadablePicture:
             continue
-        patches, stream = model.forward_context(pixels)
+        _, patches, stream = model.forward_backbone(pixels)
         on_object = 1 - model.tree_from(patches, stream).maps[-1][0, 0].flatten().float().cpu()
         rows = torch.multinomial(on_object.square() + 1e-6, SPOTS, replacement=True)
         spots.append(F.normalize(patches[0].flatten(0, 1).float().cpu()[rows], dim=1))

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ...data.annotated import IGNORE
-from ...data.preprocess import Preprocess
+from ...annotations.annotated import IGNORE
+from ...io.preprocess import Preprocess
 from ...layers.naming import CELLS
 from ...models.xtra_vit import XtraVisionTransformer
 
@@ -75,6 +75,6 @@ def examples_of(
         cells = torch.tensor(np.array(labels.resize((columns * CELLS, rows * CELLS), Image.Resampling.NEAREST, box)))
         if mirrored:
             view, cells = ImageOps.mirror(view), in_mirror[cells.flip(1)]
-        patches, stream = model.forward_context(preprocess.normalize(view)[None].to(model.factor_token))
+        _, patches, stream = model.forward_backbone(preprocess.normalize(view)[None].to(model.factor_token))
         background = model.tree_from(patches, stream).maps[-1][0, 0]
         yield Example(patches[0].half().cpu(), background.float().cpu(), cells.long(), mask.size)

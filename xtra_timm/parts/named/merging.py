@@ -9,7 +9,7 @@ from ...errors import XtraError
 from ...models.named import NAMING_ARGS
 from ...models.recorded_args import model_args
 from ...models.xtra_vit import XtraVisionTransformer
-from ..levels import level_of
+from ..decode import level_of
 
 BACKGROUND = "background"
 
@@ -47,7 +47,7 @@ def name_factors(
 
     Args:
         source: It is left as it is.
-        parts: Each name's factors. A name that takes factor 0 names the background.
+        parts: Each name's factors. Only the name "background" may take factor 0.
         factors: The level that the numbers refer to, by its number of factors. By default the coarsest.
     """
     if source.part_names is not None:
@@ -57,7 +57,9 @@ def name_factors(
         for number in numbers:
             if not 0 <= number < count:
                 finer = " Choose a finer level with --factors." if count < source.level_sizes[0] else ""
-                raise XtraError(f"{name} has factor {number}, but this level's run from 0 to {count - 1}.{finer}")
+                raise XtraError(f"{name} has factor {number}, but the level of {count} ends at {count - 1}.{finer}")
+            if number == 0 and name.lower() != BACKGROUND:
+                raise XtraError(f"Factor 0 is the background, so it cannot be {name}. The parts are 1 to {count - 1}.")
             if owners.setdefault(number, name) != name:
                 raise XtraError(f"Factor {number} is given to both {owners[number]} and {name}.")
     names = list(dict.fromkeys([owners.get(0, BACKGROUND), *parts]))

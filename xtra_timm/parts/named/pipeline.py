@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import torch
 
-from ..._progress import progress, say, warn
-from ...data.discovery import Found, find_all_pictures
-from ...data.labels import Labels, read_labels
+from ...annotations.labels import Labels, read_labels
 from ...errors import XtraError, some
+from ...io.discovery import Found, find_all_pictures
+from ...io.progress import progress, say, warn
 from ...metrics.clustering import class_ious
 from ...models.device import resolve_device
 from ...models.loading import DEFAULT_MODEL, Family, ModelSource, open_model
@@ -73,7 +73,7 @@ def fit_labels(
         pictures: A folder, or several files and folders. Only the labelled ones and a small sample are read.
         labels: COCO JSON, LabelMe's JSON, or a folder of those or of masks, for any few of the pictures.
         model: An XTRA model or a plain timm ViT, or the name of one. It is left as it is.
-        size: The short side at which pictures are read. Use the model at the same.
+        size: The short side at which pictures are read, now and when the model is used.
         seed: For the choice of exemplars and of the sample.
         ignore_label: A mask value, or a COCO category's id, to leave out.
         device: By default a GPU if there is one.
@@ -96,7 +96,8 @@ def fit_labels(
         if opened.family is not Family.XTRA:  # its factors are untrained
             layer.background_weight.zero_()
         values = None if known.values == list(range(count)) else known.values
-        named = with_naming(plain, part_names=known.names, part_values=values, exemplars=len(layer.exemplars))
+        count_and_size = {"exemplars": len(layer.exemplars), "taught_size": size}
+        named = with_naming(plain, part_names=known.names, part_values=values, **count_and_size)
         named.naming.load_state_dict(layer.state_dict())
         named.to(plain.factor_token.device)
         if not advise:

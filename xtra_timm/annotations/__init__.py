@@ -1,0 +1,1 @@
+"""Annotated pictures, from published data sets and from labelling tools."""

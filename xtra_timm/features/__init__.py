@@ -1,1 +1,0 @@
-"""A frozen backbone's features, cached on disk."""

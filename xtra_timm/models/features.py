@@ -1,0 +1,163 @@
+"""Features on disk, one file for each picture, under keys that name everything they depend on."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+import safetensors.torch
+import torch
+from PIL import Image
+from safetensors import SafetensorError
+from torch import Tensor
+
+from ..io.files import atomic_file
+from ..io.pictures import content_hash, load_picture
+from ..io.preprocess import Preprocess
+from .device import resolve_device
+from .fingerprint import fingerprint
+from .loading import ModelSource, open_model
+from .xtra_vit import XtraVisionTransformer, is_factor_key
+
+VERSION = 1  # raise it when loading or preprocessing changes
+Entry = dict[str, Tensor]
+
+
+def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    return Path(given or os.environ.get("XTRA_CACHE") or platformdirs.user_cache_dir("xtra-timm"))
+
+
+def cache_key(model: XtraVisionTransformer, preprocess: Preprocess, backbone_only: bool, also: str = "") -> str:
+    """With `backbone_only`, models share a key unless they differ in `also` or in weights that reach the patches."""
+
+    def reaches_patches(name: str) -> bool:
+        if not is_factor_key(name):
+            return True
+        return model.joint and (name == "factor_token" or not model.hierarchical)
+
+    def matters(name: str) -> bool:
+        return not name.startswith("head.") and (not backbone_only or name == also or reaches_patches(name))
+
+    digest = hashlib.sha256(f"{VERSION} {fingerprint(model, matters)} {preprocess}".encode()).hexdigest()
+    return f"{preprocess.size}-{digest[:24]}"
+
+
+class Store:
+    """Entries of tensors by name, in a folder. Without one they share a nameless file, which not even a kill leaves."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        self.folder = Path(folder) if folder else None
+        self.scratch = None if folder else tempfile.TemporaryFile()  # noqa: SIM115 (see `close`)
+        self.spans: dict[str, tuple[int, int]] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.spans if self.folder is None else (self.folder / f"{name}.safetensors").exists()
+
+    def _read(self, name: str) -> bytes:
+        if self.scratch is None:
+            return Path(f"{self.folder}/{name}.safetensors").read_bytes()
+        start, length = self.spans[name]
+        self.scratch.seek(start)
+        return self.scratch.read(length)
+
+    def _write(self, name: str, content: bytes) -> None:
+        if self.scratch is None:
+            with atomic_file(Path(f"{self.folder}/{name}.safetensors")) as partial:
+                partial.write_bytes(content)
+        else:
+            self.spans[name] = self.scratch.seek(0, os.SEEK_END), self.scratch.write(content)
+
+    def get(self, name: str, compute: Callable[[], Entry]) -> Entry:
+        with suppress(FileNotFoundError, KeyError, SafetensorError):
+            return safetensors.torch.load(self._read(name))
+        with torch.no_grad():
+            entry = {key: value.cpu().contiguous() for key, value in compute().items()}
+        self._write(name, safetensors.torch.save(entry))
+        return entry
+
+    def close(self) -> None:
+        if self.scratch is not None:
+            self.scratch.close()
+
+
+class FeatureCache:
+    """Keeps what `compute` takes from the backbone, by kind of feature, weights, size and the picture's bytes."""
+
+    def __init__(
+        self,
+        store: Store | Path,
+        kind: str,
+        model: XtraVisionTransformer,
+        preprocess: Preprocess,
+        compute: Callable[[Image.Image], Entry],
+        also: str = "",
+    ) -> None:
+        self.store = store if isinstance(store, Store) else Store(store)
+        self.key, self.compute = f"{kind}-{cache_key(model, preprocess, backbone_only=True, also=also)}", compute
+
+    def name(self, picture: Path) -> str:
+        return f"{self.key}/{content_hash(picture)[:32]}"
+
+    def __contains__(self, picture: Path) -> bool:
+        return self.name(picture) in self.store
+
+    def __getitem__(self, picture: Path) -> Entry:
+        return self.store.get(self.name(picture), lambda: self.compute(load_picture(picture)))
+
+
+def patch_cache(store: Store | Path, model: XtraVisionTransformer, size: int) -> FeatureCache:
+    """Whole pictures' final patch tokens, as "patches" `[h, w, D]` in half precision."""
+    preprocess = Preprocess.for_model(model, size)
+
+    def compute(picture: Image.Image) -> Entry:
+        return {"patches": model.forward_patches(preprocess.whole(picture)[None].to(model.factor_token))[1][0].half()}
+
+    return FeatureCache(store, "patches", model, preprocess, compute)
+
+
+class ContextCache:
+    """What `tree_from` needs of whole pictures: the patches `[h, w, D]`, and the stream `[M, D]`.
+
+    The patches are kept apart, so that every one-way model on a backbone shares them.
+    """
+
+    def __init__(self, store: Store | Path, model: XtraVisionTransformer, size: int) -> None:
+        self.model, self.preprocess = model, Preprocess.for_model(model, size)
+        self.patches = patch_cache(store, model, size)
+        self.streams = f"streams-{cache_key(model, self.preprocess, backbone_only=True, also='factor_token')}"
+
+    def stream(self, picture: Path) -> Tensor:
+        """One pass of the model gives this and the patches, so ask for it first."""
+        store, name = self.patches.store, self.patches.name(picture)
+
+        def compute() -> Entry:
+            pixels = self.preprocess.whole(load_picture(picture))[None].to(self.model.factor_token)
+            _, patches, stream = self.model.forward_backbone(pixels)
+            store.get(name, lambda: {"patches": patches[0].half()})
+            return {"stream": stream[0].half()}
+
+        return store.get(name.replace(self.patches.key, self.streams), compute)["stream"]
+
+    def context(self, picture: Path) -> tuple[Tensor, Tensor]:
+        """The arguments of `tree_from`, for a batch of one. The stream is skipped where it cannot change the maps."""
+        model, like = self.model, self.model.factor_token
+        routed = model.hierarchical and len(model.mixing.prototypes) > 1
+        count = model.factor_schedule[0 if model.hierarchical else -1]
+        stream = self.stream(picture)[None].to(like) if routed else like.new_zeros(1, count, model.embed_dim)
+        return self.patches[picture]["patches"][None].to(like), stream
+
+
+def patch_tokens(
+    model: ModelSource,
+    size: int = 448,
+    *,
+    device: str | torch.device | None = None,
+    cache: str | os.PathLike[str] | None = None,
+) -> Callable[[Path], Tensor]:
+    """A function from a picture's path to its cached patch tokens `[h, w, D]`, to run another method on them."""
+    vit = open_model(model).as_vit().to(resolve_device(device)).eval()
+    features = patch_cache(cache_folder(cache), vit, size)
+    return lambda path: features[Path(path)]["patches"].float()

@@ -1,0 +1,103 @@
+"""Every rule for models, runs and sheets that earlier releases stored. `outputs/stored.py` has those for results."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+NON_COMMERCIAL = "non-commercial-research"  # the licence of the shipped factors; see MODEL_CARD.md
+WITH_WEIGHTS = ("xtra_vit_small", "xtra_vit_base")
+FIRST_SHEETS = ("interpolations.png", "masks.png", "scenes.png", "variances.png", "swaps.png")
+CARD_ENDING = b"of any weights that training started from, apply to these weights."
+
+
+def complete_pickle(state: dict[str, Any]) -> dict[str, Any]:
+    """A pickled `XtraVisionTransformer` lacks the attributes that came after it."""
+    later = {"hierarchical": False, "stream_start": 0, "pools_factors": state["global_pool"] == "factor"}
+    later |= {"naming": None, "labelled": False, "part_names": None, "part_values": None}
+    later |= {"readout_is_default": False, "taught_size": None}
+    return {key: value for key, value in later.items() if key not in state["_modules"]} | state
+
+
+def folder_args(config: Mapping[str, Any]) -> dict[str, Any]:
+    """For `timm.create_model`. Before format 3, the taught size was only provenance, and every licence was Apache's."""
+    stamp, args = config.get("xtra_timm", {}), dict[str, Any]()
+    if not stamp or stamp.get("format", 1) >= 3:
+        return args
+    if config.get("model_args", {}).get("exemplars"):
+        args["taught_size"] = stamp.get("provenance", {}).get("settings", {}).get("size")
+    licence = config.get("pretrained_cfg", {}).get("license")
+    if config["architecture"].startswith(WITH_WEIGHTS) and licence == "apache-2.0":
+        args["pretrained_cfg_overlay"] = {"license": NON_COMMERCIAL}
+    return args
+
+
+def built_args(description: Mapping[str, Any]) -> dict[str, Any]:
+    """The constructor arguments of a run's model. Format 1 had no specialists, and did not say so."""
+    before = {"specialists": 0} if description["architecture"].startswith("xtra_") else {}
+    return before | description["args"]
+
+
+def train_py_args(model_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """`stage_blocks` once implied that there were no specialists."""
+    return ({"specialists": 0} if model_kwargs.get("stage_blocks") else {}) | dict(model_kwargs)
+
+
+def resumed_name(name: str, model_args: Mapping[str, Any]) -> str:
+    """The model that a run began with, when a bare name with these arguments stood for dinov2_v1."""
+    is_bare = name.startswith(WITH_WEIGHTS) and name.endswith(("_patch14", "_patch16"))
+    has_one_level = model_args.get("specialists") == 0 or model_args.get("stage_blocks")
+    return f"{name}.dinov2_v1" if is_bare and has_one_level else name
+
+
+def started_trained(record: Mapping[str, Any]) -> bool:
+    """Format 1 did not record it, and had no joint weights."""
+    usual = "scratch" if record["model"].endswith("_joint") else "pretrained"
+    return (record.get("started_as") or record.get("init") or usual) == "pretrained"
+
+
+def model_files(folder: Path) -> dict[str, str | None]:
+    """Our files in a model's folder that has no manifest, each with its hash where that was recorded."""
+    try:
+        stamp = json.loads((folder / "config.json").read_bytes())["xtra_timm"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    files = {"model.safetensors": None, "config.json": None} | stamp.get("files", {})
+    if stamp.get("format", 1) == 1:  # its card has a fixed ending, and its graph has our names for tensors
+        with suppress(OSError):
+            if (folder / "README.md").read_bytes().strip().endswith(CARD_ENDING):
+                files["README.md"] = None
+        with suppress(OSError):
+            graph = (folder / "model.onnx").read_bytes()
+            if b"pixels" in graph and (b"factors" in graph or b"concepts" in graph):
+                files |= {"model.onnx": None, "model.onnx.data": None}
+    return files
+
+
+def _is_stamped(path: Path) -> bool:
+    """Whether a file begins with the mark that a release gave to its sheets, scores or directions."""
+    with path.open("rb") as file:
+        start = file.read(400)
+    is_sheet = b"Software\0xtra vct" in start or b"\xff\xfe\x00\x06xtra" in start
+    return is_sheet or b'"software":"xtra vct' in start or start.replace(b"\r", b"").startswith(b'{\n  "format"')
+
+
+def _is_first_sheet(path: Path) -> bool:
+    """The first release stamped no sheet, but they have black labels on a white margin."""
+    from PIL import Image
+
+    with Image.open(path) as image:
+        margin = image.convert("L").crop((0, 0, 83, image.height))
+        edge = margin.crop((0, 0, 4, image.height))
+        return not image.info and edge.getextrema() == (255, 255) and margin.getextrema() != (255, 255)
+
+
+def stamped_files(folder: Path, *patterns: str) -> dict[str, str | None]:
+    """Our files among those that match the patterns, in a folder of sheets or a run that has no manifest."""
+    files: dict[str, str | None] = {}
+    for path in (path for pattern in patterns for path in folder.glob(pattern)):
+        with suppress(Exception):  # a file that cannot be read is not known to be ours
+            if _is_stamped(path) or (path.name in FIRST_SHEETS and _is_first_sheet(path)):
+                files[path.relative_to(folder).as_posix()] = None
+    return files

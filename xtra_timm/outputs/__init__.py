@@ -1,0 +1,1 @@
+"""Results on disk: the batch job and its folder, tables, cut-outs, searches and pages."""

@@ -1,0 +1,105 @@
+"""Explaining a classifier that pools its parts: each part's share of the predicted class's logit."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from ..errors import UnreadablePicture, XtraError
+from ..io.discovery import find_pictures
+from ..io.files import locked
+from ..io.pictures import content_hash, load_picture
+from ..io.preprocess import check_square
+from ..io.progress import progress, say
+from ..layers.naming import MergedFactors
+from ..models.loading import open_model, public_name
+from ..parts.colours import PALETTE, overlay
+from ..parts.decode import Levels
+from ..parts.predictor import PartPredictor
+from .folder import report_kept, settings_of
+from .pages import link, write_page
+from .sources import MAX_STEM_BYTES
+from .stored import open_results
+
+PAGE = "explain.html"
+FOLDER = "explained"
+KIND = "explanation"
+
+
+def class_name(model: Any, index: int) -> str:
+    """From timm's `label_names` and `label_descriptions`, which export keeps."""
+    cfg = model.pretrained_cfg
+    names = cfg.get("label_names") or {}
+    names = {str(key): name for key, name in (names.items() if isinstance(names, dict) else enumerate(names))}
+    name = str(names.get(str(index), f"class {index}"))
+    return str((cfg.get("label_descriptions") or {}).get(name, name))
+
+
+def _rows(shares: Sequence[float], names: Sequence[str]) -> list[dict[str, Any]]:
+    widest = max(map(abs, shares)) or 1
+    rows: list[dict[str, Any]] = [
+        {"name": name, "share": share, "colour": colour.tobytes().hex(), "width": round(100 * abs(share) / widest)}
+        for name, share, colour in zip(names, shares, PALETTE)
+        if share
+    ]
+    return sorted(rows, key=lambda row: -row["share"])
+
+
+@torch.inference_mode()
+def _explain(predictor: PartPredictor, picture: Image.Image) -> tuple[Image.Image, str, list[float]]:
+    """The overlay, the verdict and the shares. The classifier sees the central crop that it was validated on."""
+    model = predictor.model
+    crop_pct = min(1.0, model.pretrained_cfg.get("crop_pct", 1.0))
+    pixels = predictor.encoder.preprocess.centre(picture, crop_pct)[None].to(model.factor_token)
+    features, _, tree = model.forward_all(pixels)
+    shares = model.shares_of(features)[0].float()
+    probability, best = shares.sum(dim=0).softmax(dim=0).max(dim=0)
+
+    x, y, half = picture.width / 2, picture.height / 2, max(0.5, min(picture.size) * crop_pct / 2)
+    seen = picture.resize((448, 448), box=(x - half, y - half, x + half, y + half))
+    if isinstance(model.naming, MergedFactors):  # they are labelled from the factors, which that tree no longer has
+        tree = model.factor_tree(*model.forward_backbone(pixels)[1:], crisp=False)
+    labels = Levels.of(model, tree, seen).labels(-1, seen.size)
+    return overlay(seen, labels), f"{class_name(model, int(best))}, {float(probability):.0%}", shares[:, best].tolist()
+
+
+def explain(
+    inputs: Sequence[str], folder: Path, *, model: str, size: int | None, device: str | None, overwrite: bool
+) -> int:
+    """Write the page, in place of any earlier one. Returns the number of pictures that could not be read."""
+    with locked(folder):
+        pictures, vit = find_pictures(inputs), open_model(model).as_xtra()
+        if not vit.pools_factors or not vit.num_classes:
+            raise XtraError(f"{model} does not classify from its parts. Train one with timm's train.py and --gp parts.")
+        predictor = PartPredictor(vit, size or min(vit.pretrained_cfg["input_size"][1:]), device)
+        check_square(predictor.size, predictor.encoder.preprocess.patch)
+        manifest, settings, written = open_results(folder, overwrite), settings_of(predictor), set()
+        manifest.save()
+        manifest.sweep()
+
+        def figures() -> Iterator[dict[str, Any]]:
+            for i, found in enumerate(progress(pictures, "Explaining")):
+                try:
+                    shown, verdict, shares = _explain(predictor, load_picture(found.path))
+                except UnreadablePicture as error:
+                    say(str(error))
+                    continue
+                stem = f"{i}-{found.path.stem}".encode(errors="replace")[:MAX_STEM_BYTES].decode(errors="ignore")
+                name = f"{FOLDER}/{stem}.explained.jpg"
+                with manifest.writing(name, KIND, {"picture": content_hash(found.path), **settings}) as path:
+                    shown.save(path, "JPEG", quality=90)
+                written.add(name)
+                caption, rows = f"{found.relative.as_posix()}: {verdict}", _rows(shares, predictor.legend.names)
+                yield {"overlay": link(manifest.path(name), folder), "caption": caption, "rows": rows}
+
+        with manifest.writing(PAGE, KIND, settings) as path:
+            title = f"Shares of the predicted logit, by {public_name(model)}"
+            write_page(path, "explain.html", title=title, figures=figures())
+        for name in set(manifest.names(KIND)) - written - {PAGE}:
+            manifest.remove(name)
+        manifest.save()
+    report_kept(manifest, KIND)
+    say(f"Open {manifest.path(PAGE)}")
+    return len(pictures) - len(written)

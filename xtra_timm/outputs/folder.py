@@ -1,0 +1,158 @@
+"""A folder of results: each picture's files, and the gallery and tables that describe them all."""
+
+import functools
+import hashlib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._version import __version__
+from ..io.manifest import Manifest, digest
+from ..io.pictures import load_picture
+from ..io.progress import say
+from ..models.fingerprint import fingerprint
+from ..parts.predictor import PartPredictor, Prediction
+from . import crops, gallery, tables
+from .label_file import Result, write_labels
+from .sources import LABELS, Source, Sources
+
+OVERLAY, ARRAYS = ".overlay.jpg", ".npz"
+EXTRAS = ("arrays", "csv", "coco", "crops")  # each is a flag, and a kind of file in the manifest
+TABLES = {"csv": (tables.CSV, tables.write_csv), "coco": (tables.COCO, tables.write_coco)}
+OF_PICTURES = ("labels", "overlay", "arrays", "crops")
+KINDS = (*OF_PICTURES, *TABLES, "gallery")
+METHOD_PACKAGES = ("io", "layers", "models", "parts", "outputs")
+
+
+@functools.cache
+def method() -> str:
+    """A name for the code that makes a result. It is taken from the source, so that no change can be overlooked."""
+    package, hashed = Path(__file__).parents[1], hashlib.sha256()
+    for name in METHOD_PACKAGES:
+        for file in sorted([*(package / name).glob("*.py"), *(package / name).glob("templates/*")]):
+            hashed.update(file.read_bytes())
+    return f"{__version__} {hashed.hexdigest()[:16]}"
+
+
+def settings_of(predictor: PartPredictor) -> dict[str, Any]:
+    """All that shapes a result, but for the picture."""
+    return {
+        "weights": fingerprint(predictor.model),
+        "size": predictor.size,
+        "factors": len(predictor.legend.names),
+        "fast": predictor.fast,
+        "precision": predictor.precision,
+        "preprocessing": digest(predictor.encoder.preprocess),
+        "method": method(),
+    }
+
+
+def result_of(manifest: Manifest, source: Source) -> Result:
+    overlay = source.stem + OVERLAY
+    overlay_path = manifest.path(overlay) if overlay in manifest.entries else manifest.folder / overlay
+    return Result(source.name, manifest.path(source.stem + LABELS), overlay_path)
+
+
+def contents(manifest: Manifest, sources: Sequence[Source]) -> str:
+    """A name for these results as they are now."""
+    files = [manifest.entries.get(source.stem + ending) for source in sources for ending in (LABELS, OVERLAY)]
+    return digest([[source.name for source in sources], [entry and (entry.path, entry.sha256) for entry in files]])
+
+
+def extras_in(manifest: Manifest) -> set[str]:
+    """Those that an earlier run wrote, and the user has not deleted. They are kept up to date without their flags."""
+    return {kind for kind in EXTRAS if any(manifest.path(name).exists() for name in manifest.names(kind))}
+
+
+class ResultFolder:
+    """Writes results under one set of settings. Several threads may write pictures' files at once."""
+
+    def __init__(self, manifest: Manifest, settings: dict[str, Any], extras: Collection[str]) -> None:
+        self.manifest, self.settings, self.extras = manifest, settings, extras
+        self.sources = Sources(manifest)
+
+    def _made_from(self, source: Source) -> dict[str, Any]:
+        return {"picture": source.sha256, **self.settings}
+
+    def _files(self, source: Source) -> list[str]:
+        return [source.stem + ending for ending in (LABELS, OVERLAY, ARRAYS)[: 2 + ("arrays" in self.extras)]]
+
+    def is_current(self, source: Source) -> bool:
+        made_from = self._made_from(source)
+        return all(self.manifest.is_current(name, made_from) for name in self._files(source))
+
+    def save(self, source: Source, prediction: Prediction, level: int) -> None:
+        """The label file comes last, so that a result which has one is whole."""
+        parts, made_from = prediction.parts, self._made_from(source)
+        with self.manifest.writing(source.stem + OVERLAY, "overlay", made_from) as path:
+            parts.overlay().save(path, "JPEG", quality=90)
+        if "arrays" in self.extras:
+            with self.manifest.writing(source.stem + ARRAYS, "arrays", made_from) as path, path.open("wb") as file:
+                np.savez(file, format=1, maps=parts.maps, factors=parts.factors)
+        with self.manifest.writing(source.stem + LABELS, "labels", made_from, self.sources.note(source)) as path:
+            write_labels(path, prediction, level, source.sha256)
+
+    def _crop_names(self, source: Source) -> dict[int, str]:
+        if "crops" not in self.extras:
+            return {}
+        details = result_of(self.manifest, source).details()
+        folders = crops.folder_names(details.legend)
+        return {index: f"{crops.FOLDER}/{folders[index]}/{source.stem}.crop.png" for index in details.facts["present"]}
+
+    def save_crops(self, source: Source) -> None:
+        """Those that are missing or stale. They come from the label file, and so need no model."""
+        labels = self.manifest.entries[source.stem + LABELS]
+        made_from = {"picture": source.sha256, "labels": labels.sha256}
+        names = self._crop_names(source).items()
+        stale = {index: name for index, name in names if not self.manifest.is_current(name, made_from)}
+        if stale:
+            indices, picture = result_of(self.manifest, source).read()[0], load_picture(source.path)
+            for index, name in stale.items():
+                with self.manifest.writing(name, "crops", made_from, source.stem) as path:
+                    crops.cut_out(picture, indices == index).save(path, "PNG", compress_level=3)
+
+    def _remove_stale(self, done: Sequence[Source], away: Sequence[Source]) -> None:
+        """All but the files of these results. A picture that cannot be reached keeps whatever it has."""
+        manifest = self.manifest
+        wanted = {name for source in done for name in self._files(source)}
+        wanted |= {source.stem + ending for source in away for ending in (LABELS, OVERLAY, ARRAYS)}
+        labels = {source.stem: manifest.entries[source.stem + LABELS].sha256 for source in done}
+        pictures, unreached = {source.stem: source.sha256 for source in done}, {source.stem for source in away}
+        for name in manifest.names("crops"):
+            entry = manifest.entries[name]
+            made_from = {"picture": pictures.get(entry.note), "labels": labels.get(entry.note)}
+            if entry.note in unreached or ("crops" in self.extras and entry.made_from == made_from):
+                wanted.add(name)
+        for name in [*manifest.names(*OF_PICTURES), *manifest.names(*TABLES.keys() - self.extras)]:
+            if name not in wanted:
+                manifest.remove(name)
+
+    def finish(self, done: Sequence[Source], away: Sequence[Source], listed: Sequence[Source], title: str) -> None:
+        """Leave only these results in the folder, and describe the `listed` ones in the gallery and the tables."""
+        manifest = self.manifest
+        for source in done:
+            name = source.stem + LABELS
+            manifest.entries[name] = manifest.entries[name]._replace(note=self.sources.note(source))
+        self._remove_stale(done, away)
+        listed = sorted(listed, key=lambda source: source.name.split("/"))
+        made_from = {"results": contents(manifest, listed), "method": self.settings["method"], "title": title}
+        for name in manifest.names("search"):
+            if (manifest.entries[name].made_from or {}).get("results") != made_from["results"]:
+                manifest.remove(name)
+        writers: dict[str, tuple[str, Any]] = {kind: TABLES[kind] for kind in TABLES if kind in self.extras}
+        writers["gallery"] = gallery.PAGE, functools.partial(gallery.write_gallery, folder=manifest.folder, title=title)
+        for kind, (name, write) in writers.items():
+            if not manifest.is_current(name, made_from):
+                with manifest.writing(name, kind, made_from) as path:
+                    write(path, [result_of(manifest, source) for source in listed])
+        manifest.save()
+
+
+def report_kept(manifest: Manifest, *kinds: str) -> None:
+    """Say which of the user's files stand where ours would."""
+    lines = [f"Kept your {theirs}. The fresh one is {ours}" for theirs, ours in manifest.displaced(*kinds)]
+    lines += [f"Kept your {manifest.folder / path}, which belongs to no result now." for path in manifest.spared]
+    for line in lines:
+        say(line)

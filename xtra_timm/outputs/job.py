@@ -1,0 +1,176 @@
+"""The job of `xtra parts`. Threads decode, refine and write while the model runs, and ranks share the pictures."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import UnreadablePicture, XtraError, require, some
+from ..io.discovery import find_pictures
+from ..io.flow import ahead, worker_pool
+from ..io.manifest import Manifest
+from ..io.pictures import content_hash, load_picture
+from ..io.progress import progress, say, warn
+from ..models.device import resolve_device
+from ..models.loading import ModelSource, is_registered, lasting_name, open_model, public_name
+from ..parts.decode import Reading
+from ..parts.encode import Prepared
+from ..parts.predictor import PartPredictor
+from ..training import ranks
+from . import crops, gallery
+from .folder import KINDS, ResultFolder, extras_in, report_kept, settings_of
+from .sources import LABELS, Source, give_names
+from .stored import is_same_model, open_results
+
+
+def _rank_device(device: str | None) -> torch.device:
+    resolved = resolve_device(device)
+    if resolved.type == "cuda" and resolved.index is None and "LOCAL_RANK" in os.environ:
+        return resolve_device(f"cuda:{os.environ['LOCAL_RANK']}")
+    return resolved
+
+
+def _default_workers(device: torch.device) -> int:
+    """On a CPU the model is the slow step, and each worker may hold a large picture."""
+    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, min(cores, 2 if device.type == "cpu" else 8))
+
+
+def _without_random_start(model: str) -> ModelSource:
+    """That saves a shipped model a second. timm records the argument, so such a model must not reach a user."""
+    return open_model(model, weight_init="skip").model if model.startswith("xtra_") and is_registered(model) else model
+
+
+def _update(output: ResultFolder, predictor: PartPredictor, sources: Sequence[Source], workers: int) -> dict[str, str]:
+    """Bring these pictures' files up to date. Returns "kept" or "failed" for each stem that was not made anew."""
+    outcomes = {}
+
+    def load(source: Source) -> Prepared | None:
+        try:
+            if not output.is_current(source):
+                return predictor.encoder.prepare(load_picture(source.path))
+            output.save_crops(source)
+            outcomes[source.stem] = "kept"
+        except UnreadablePicture as error:
+            say(str(error))
+            outcomes[source.stem] = "failed"
+        return None
+
+    def save(item: tuple[Source, Prepared, Reading]) -> None:
+        source, prepared, reading = item
+        output.save(source, predictor.finish(prepared, reading), predictor.level)
+        output.save_crops(source)
+
+    if "crops" not in output.extras:  # a thread costs more than these few looks at the disk
+        outcomes |= {source.stem: "kept" for source in sources if output.is_current(source)}
+        sources = [source for source in sources if source.stem not in outcomes]
+    with worker_pool(workers) as pool:
+        limit = workers + predictor.batch_size
+
+        def stale() -> Iterator[tuple[Source, Prepared]]:
+            for source, prepared in zip(progress(sources, "Parts"), ahead(pool, load, sources, limit)):
+                if prepared is not None:
+                    yield source, prepared
+
+        for _ in ahead(pool, save, predictor.read(stale()), limit):
+            pass
+    return outcomes
+
+
+def _plan(output: ResultFolder, inputs: Sequence[str]) -> tuple[list[Source], list[Source], int]:
+    """The pictures to bring up to date, those that cannot be reached, and how many named ones cannot be opened."""
+    manifest = output.manifest
+    named, here, away = output.sources.with_named(find_pictures(inputs))
+    away = [source for source in away if manifest.path(source.stem + LABELS).exists()]
+    unopened = [source for source in named if not source.sha256]
+    for source in unopened:
+        try:
+            content_hash(Path(source.path))
+        except UnreadablePicture as error:
+            say(str(error))
+    earlier = [manifest.entries[source.stem + LABELS].made_from for source in here]
+    if changed := [made for made in earlier if made != {"picture": made["picture"], **output.settings}]:
+        causes = [key for key, value in output.settings.items() if changed[0].get(key) != value]
+        say(f"{len(changed)} other picture(s) in {manifest.folder} will be done again, as the {causes[0]} differed.")
+    sources = [source for source in named if source.sha256] + here
+    give_names(sources, {source.name: source.stem for source in away})
+    return sources, away, len(unopened)
+
+
+def _still_valid(output: ResultFolder, predictor: PartPredictor, away: Sequence[Source]) -> list[Source]:
+    """Those results of unreachable pictures that are whole, and have the same parts as the others."""
+    manifest, valid = output.manifest, []
+    same_model = {output.settings["weights"]: True, None: False}
+    for source in away:
+        made_from = manifest.entries[source.stem + LABELS].made_from
+        if (weights := made_from.get("weights")) not in same_model:
+            same_model[weights] = is_same_model(predictor.model, weights)
+        same_parts = same_model[weights] and made_from["factors"] == output.settings["factors"]
+        if same_parts and manifest.is_current(source.stem + LABELS, made_from):
+            valid.append(source)
+    if away:
+        folders = some(sorted({source.root for source in away}), 3)
+        warn(f"{len(away)} picture(s) in {folders} cannot be reached. Their results stay until you delete their files.")
+    if len(valid) < len(away):
+        warn(f"{len(away) - len(valid)} of those are edited or have other parts, and are left out of the tables.")
+    return valid
+
+
+def _check_extras(manifest: Manifest, extras: Collection[str]) -> None:
+    if "coco" in extras:
+        require("pycocotools.mask", "eval")
+    if "crops" in extras and (manifest.folder / crops.FOLDER).is_file():
+        raise XtraError(f"{manifest.folder / crops.FOLDER} is a file, and the cut-outs need that name.")
+
+
+def write_parts(
+    inputs: Sequence[str],
+    folder: Path,
+    *,
+    model: str,
+    device: str | None,
+    workers: int | None,
+    extras: Collection[str],
+    overwrite: bool,
+    **options: Any,
+) -> int:
+    """Add pictures to a folder of results, and bring all of it up to date. Returns how many could not be read.
+
+    `extras` are among `EXTRAS`, and `options` are the other arguments of `PartPredictor`.
+    """
+    with ranks.locked_by_first(folder), ranks.joined_on_cpu():
+        place = _rank_device(device or ("cpu" if options.get("precision") == "int8" else None))
+        predictor = PartPredictor(_without_random_start(model), device=place, **options)
+        if (count := len(predictor.legend.names)) > 256:
+            raise XtraError(f"A palette PNG holds 256 labels, and this level has {count} factors.")
+        settings, plan = settings_of(predictor), None
+        if ranks.rank() == 0:
+            manifest = open_results(folder, overwrite)
+            output = ResultFolder(manifest, settings, {*extras, *extras_in(manifest)})
+            _check_extras(manifest, output.extras)
+            sources, away, unopened = _plan(output, inputs)
+            manifest.facts = {"model": lasting_name(model, folder), "typed_model": public_name(model), **settings}
+            manifest.save()
+            manifest.sweep()
+            plan = sources, settings, output.extras
+        sources, settings, extras = ranks.from_all(plan)[0]
+        if ranks.rank() > 0:
+            output = ResultFolder(Manifest(folder, overwrite), settings, extras)
+        own = sources[ranks.rank() :: ranks.world_size()]
+        by_rank = ranks.from_all(_update(output, predictor, own, workers or _default_workers(place)))
+        if ranks.rank() > 0:
+            return 0  # a failure here would make torchrun stop the first rank before it writes the gallery
+
+        manifest.replay()
+        outcomes = {stem: outcome for outcomes in by_rank for stem, outcome in outcomes.items()}
+        done = [source for source in sources if outcomes.get(source.stem) != "failed"]
+        listed = [*done, *_still_valid(output, predictor, away)]
+        title = f"{len(listed)} pictures, {public_name(model)}, size {predictor.size}" + ", fast" * predictor.fast
+        output.finish(done, away, listed, title)
+    report_kept(manifest, *KINDS)
+    kept, failed = list(outcomes.values()).count("kept"), unopened + len(sources) - len(done)
+    summary = f"{len(listed)} picture(s)" + f", {kept} already done" * (kept > 0)
+    say(summary + f"; {failed} unreadable" * (failed > 0) + f". Open {manifest.path(gallery.PAGE)}" * bool(listed))
+    return failed

@@ -1,0 +1,163 @@
+"""Finding the stored results whose part is most like a query's."""
+
+import base64
+import io
+import os
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import XtraError
+from ..io.files import locked
+from ..io.manifest import Manifest
+from ..io.pictures import load_picture
+from ..io.progress import progress, say, warn
+from ..parts.decode import level_of
+from ..parts.predictor import PartPredictor, Prediction
+from ..parts.result import Legend
+from .folder import contents, report_kept, result_of
+from .label_file import DAMAGE, Result
+from .pages import link, write_page
+from .sources import LABELS, Sources
+from .stored import is_same_model, open_results
+
+PAGE = "search.html"
+WHOLE = -1  # the row of CLS among a result's vectors
+COMPARABLE = ("weights", "factors")
+
+
+class Hit(NamedTuple):
+    similarity: float
+    path: Path  # the picture; or its overlay, if the picture cannot be reached
+    result: Result
+
+
+class Index:
+    """The results of a folder's model. Each part's vectors are gathered once, and kept until the results change."""
+
+    def __init__(self, manifest: Manifest, writable: bool) -> None:
+        self.manifest, self.writable, self.sources = manifest, writable, Sources(manifest)
+        made_from = (manifest.entries[source.stem + LABELS].made_from for source in self.sources.all)
+        same = [all(made.get(key) == manifest.facts[key] for key in COMPARABLE) for made in made_from]
+        listed = [source for source, is_same in zip(self.sources.all, same) if is_same]
+        self.listed = sorted(listed, key=lambda source: source.name.split("/"))
+        self.made_from = {"results": contents(manifest, self.listed)}
+        if len(listed) < len(same):
+            warn(f"{len(same) - len(listed)} result(s) are from another model or level, and are left out.")
+
+    def _gather(self, factors: int, row: int, width: int) -> tuple[np.ndarray, int]:
+        vectors, unread = np.full((len(self.listed), width), np.nan, np.float32), 0
+        for i, source in enumerate(progress(self.listed, "Index")):
+            try:
+                if (vector := result_of(self.manifest, source).details().vector(factors, row)) is not None:
+                    vectors[i] = vector
+            except DAMAGE:
+                unread += 1
+        return vectors, unread
+
+    def vectors(self, factors: int, row: int, width: int) -> np.ndarray:
+        """`[results, width]`, with NaN for a picture that lacks the part."""
+        name = f".xtra-search/{factors}-{row}.npy"
+        if self.manifest.is_current(name, self.made_from):
+            return np.load(self.manifest.path(name), mmap_mode="r")
+        vectors, unread = self._gather(factors, row, width)
+        if unread:
+            warn(f"{unread} label file(s) are edited, gone or too old for this search. `xtra parts` writes them anew.")
+        elif self.writable:
+            with suppress(FileNotFoundError):  # nobody edits an index, so one that differs is damaged
+                (self.manifest.folder / name).unlink()
+            with self.manifest.writing(name, "search", self.made_from) as path, path.open("wb") as file:
+                np.save(file, vectors)
+        return vectors
+
+    def ranked(self, query: np.ndarray, factors: int, row: int) -> Iterator[Hit]:
+        """By cosine, the best first. Pictures that have gone or changed since their results are passed over."""
+        similarities = self.vectors(factors, row, len(query)) @ query.astype(np.float32)
+        for i in np.argsort(-similarities, kind="stable")[: np.isfinite(similarities).sum()]:
+            source = self.listed[i]
+            state, result = self.sources.state(source), result_of(self.manifest, source)
+            if state != "gone" and result.labels.exists():
+                yield Hit(float(similarities[i]), Path(source.path) if state == "here" else result.overlay, result)
+
+    def was_written_by(self, predictor: PartPredictor) -> bool:
+        """Another machine rounds the weights differently, so a model also counts if it gives a stored result again."""
+        if is_same_model(predictor.model, self.manifest.facts["weights"]):
+            return True
+        for source in self.listed:
+            with suppress(*DAMAGE):
+                if self.sources.state(source) == "here":
+                    details = result_of(self.manifest, source).details()
+                    parts = predictor.predict(load_picture(source.path)).parts
+                    same_shape = parts.maps.shape == details.maps.shape and parts.legend == details.legend
+                    return same_shape and np.abs(parts.maps - details.maps).max() < 0.01
+        return False
+
+
+def _open_predictor(index: Index, model: str | None, device: str | None) -> PartPredictor:
+    """The model that wrote the folder, with the settings that it had."""
+    folder, facts = index.manifest.folder, index.manifest.facts
+    if model is None:
+        model = facts["model"]
+        if model.startswith("local-dir:"):
+            beside = folder.resolve() / model.removeprefix("local-dir:")
+            model = f"local-dir:{os.path.normpath(beside)}" if beside.exists() else facts.get("typed_model", model)
+    options = {key: facts[key] for key in ("size", "factors", "fast", "precision")}
+    try:
+        predictor = PartPredictor(model, device=device or ("cpu" if facts["precision"] == "int8" else None), **options)
+    except XtraError as error:
+        raise XtraError(f"{error} Name the model that wrote {folder} with --model.") from error
+    if not index.was_written_by(predictor):
+        raise XtraError(f"{model} is not the model that wrote {folder}. Name it with --model.")
+    return predictor
+
+
+def _choose_part(prediction: Prediction, legend: Legend, level: int, part: str, query: Path) -> tuple[int, str]:
+    """The part's row among its level's vectors, and what to call it."""
+    row, count = legend.find(part), len(legend.names)
+    name = legend.names[row] + f" of {count}" * (legend == Legend.unnamed(count))
+    present = np.unique(prediction.levels.labels(level, prediction.parts.labels.shape[::-1])).tolist()
+    if row > 0 and row not in present:
+        others = ", ".join(legend.names[index] for index in present if index) or "none"
+        raise XtraError(f"{query} shows no {name}. It has: {others}.")
+    return row, name
+
+
+def _write_page(index: Index, title: str, prediction: Prediction, hits: list[Hit]) -> None:
+    manifest, shown, encoded = index.manifest, prediction.parts.overlay(), io.BytesIO()
+    shown.thumbnail((640, 640))
+    shown.save(encoded, "JPEG")
+    rows = [(hit.similarity, hit.result.name, link(hit.result.overlay, manifest.folder)) for hit in hits]
+    with manifest.writing(PAGE, "search", index.made_from) as path:
+        write_page(path, "search.html", title=title, query=base64.b64encode(encoded.getvalue()).decode(), hits=rows)
+    manifest.save()
+    report_kept(manifest, "search")
+
+
+def search(
+    query: Path, folder: Path, *, part: str | None, factors: int | None, top: int, model: str | None, device: str | None
+) -> list[Hit]:
+    """The best results in a folder of `xtra parts`, which also gets a page of them. Without a part, CLS is compared."""
+    if not folder.is_dir():
+        raise XtraError(f"No such folder: {folder}.")
+    writable = os.access(folder, os.W_OK)
+    with locked(folder) if writable else nullcontext():
+        manifest, picture = open_results(folder), load_picture(query)
+        if not manifest.facts or not manifest.names("labels"):
+            raise XtraError(f"{folder} holds no results that can be searched. Write them with `xtra parts`.")
+        index = Index(manifest, writable)
+        predictor = _open_predictor(index, model, device)
+        level = predictor.level if factors is None else level_of(predictor.model, factors)
+        prediction, legend = predictor.predict(picture), Legend.of(predictor.model, level)
+        row, by = (WHOLE, "the whole picture") if part is None else _choose_part(prediction, legend, level, part, query)
+        hits = list(islice(index.ranked(prediction.vectors[level][row], len(legend.names), row), top))
+        if writable:
+            _write_page(index, f"Most like {query.name}, by {by}", prediction, hits)
+    read_only = f"{folder} is read-only, so there is no page."
+    if unreached := sum(hit.path == hit.result.overlay for hit in hits):
+        warn(f"{unreached} of these pictures cannot be reached, so their overlays are listed.")
+    say(f"{len(hits)} picture(s), by {by}. " + (f"Open {manifest.path(PAGE)}" if writable else read_only))
+    return hits

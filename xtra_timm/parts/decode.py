@@ -1,0 +1,121 @@
+"""The quick step: from what the backbone made of a picture to its maps, and on to its labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from ..errors import XtraError
+from ..layers.naming import MergedFactors
+from ..models.xtra_vit import Tree, XtraVisionTransformer
+from .labels import coarse_scores, nested_labels
+from .window import Window
+
+DEFAULT_SIZE = 448
+
+
+def reading_size(model: XtraVisionTransformer, size: int | None) -> int:
+    """A taught model compares patches with stored ones, which must be of the same scale."""
+    return (model.taught_size or DEFAULT_SIZE) if size is None else size
+
+
+def level_of(model: XtraVisionTransformer, factors: int | None) -> int:
+    """The index, finest first, of the level that has so many factors. By default the coarsest."""
+    counts = model.level_sizes
+    if factors is None:
+        return len(counts) - 1
+    if factors not in counts:
+        offer = f"levels of {', '.join(map(str, counts))}" if len(counts) > 1 else f"one level, of {counts[0]}"
+        raise XtraError(f"This model has {offer} factors, and not {factors!r}. `xtra fit --factors` makes others.")
+    return counts.index(factors)
+
+
+def _trees(model: XtraVisionTransformer, patches: Tensor, stream: Tensor, crisp: bool) -> tuple[Tree, Tree]:
+    """The model's maps, and those that decide the labels.
+
+    They differ for merged factors. Those are labelled first and merged after, so that each keeps its own pixels.
+    """
+    factors = model.factor_tree(patches, stream, crisp)
+    named = model.named_tree(factors, patches, stream)
+    return named, factors if isinstance(model.naming, MergedFactors) else named
+
+
+class Levels(NamedTuple):
+    """One picture's tree of maps, ready to give labels at any level and any size."""
+
+    scores: list[Tensor]  # [K, h, w], finest first; the last is on finer cells
+    parents: list[Tensor]  # [K]: each part's place in the next level
+    merges: np.ndarray | None  # [K]: the named part of each finest one. There is then only that level to choose
+
+    @classmethod
+    def of(cls, model: XtraVisionTransformer, tree: Tree, picture: Image.Image) -> "Levels":
+        """From the tree of a `Reading`."""
+        *finer, coarsest = (maps[0].float() for maps in tree.maps)
+        last = coarse_scores(coarsest, picture) if tree.detail is None else tree.detail[0].float()
+        scores, parents = [*finer, last], [assignment[0].argmax(dim=0) for assignment in tree.assignments]
+        if not isinstance(naming := model.naming, MergedFactors):
+            return cls(scores, parents, None)
+        return cls(scores[naming.level :], parents[naming.level :], np.array(naming.merges, np.uint8))
+
+    @classmethod
+    def decode(cls, model: XtraVisionTransformer, patches: Tensor, stream: Tensor, picture: Image.Image) -> "Levels":
+        """From one picture's patches `[1, h, w, D]` and factor tokens `[1, M, D]`."""
+        return cls.of(model, _trees(model, patches, stream, False)[1], picture)
+
+    @property
+    def tree(self) -> list[list[int]]:
+        """The parents, for the levels that can be chosen."""
+        return [parents.tolist() for parents in self.parents] if self.merges is None else []
+
+    def labels(self, level: int, size: tuple[int, int]) -> np.ndarray:
+        """`[H, W]`, for a size given as width and height."""
+        if self.merges is not None:
+            return self.merges[nested_labels(self.scores, self.parents, size[1], size[0]).numpy()]
+        return nested_labels(self.scores[level:], self.parents[level:], size[1], size[0]).numpy()
+
+
+class Reading(NamedTuple):
+    """What the model makes of one picture, on the CPU."""
+
+    tree: Tree  # that decides the labels: a batch of one, without its tokens
+    maps: Tensor  # [K, h, w], of the level that was asked for
+    factors: Tensor  # [K, D]
+    vectors: list[Tensor]  # [K + 1, D] for each level, of unit length: each part's mean patch, and then CLS
+
+
+def _mean_patches(maps: Tensor, unit: Tensor, cls: Tensor) -> Tensor:
+    # The maps are soft on purpose. Sharpened, they weigh little but the part's own patches.
+    weights = (8 * maps.float().flatten(2).clamp(min=1e-9).log()).softmax(dim=2)
+    return F.normalize(torch.cat([weights @ unit, cls[:, None].float()], dim=1), dim=2)
+
+
+def read_maps(
+    model: XtraVisionTransformer,
+    cls: Tensor,
+    patches: Tensor,
+    stream: Tensor,
+    level: int,
+    crisp: bool,
+    window: Window | None,
+) -> list[Reading]:
+    """Each picture's reading, from a batch of what `forward_backbone` gives."""
+    named, deciding = _trees(model, patches, stream, crisp)
+    if window is not None:
+        named = named._replace(maps=[window.restrict(maps.float()) for maps in named.maps])
+    patches = patches.flatten(1, 2)
+    unit = F.normalize(patches.float(), dim=2)
+    maps = named.maps[level].float().cpu()
+    factors = model.factors_at(named, level, patches).float().cpu()
+    vectors = [_mean_patches(level_maps, unit, cls).cpu() for level_maps in named.maps]
+    levels = [level_maps.cpu() for level_maps in deciding.maps]
+    assignments = [assignment.cpu() for assignment in deciding.assignments]
+
+    def reading(i: int) -> Reading:
+        detail = None if deciding.detail is None else deciding.detail[i, None].cpu()
+        tree = Tree([each[i, None] for each in levels], [], [each[i, None] for each in assignments], detail)
+        return Reading(tree, maps[i], factors[i], [each[i] for each in vectors])
+
+    return [reading(i) for i in range(len(maps))]

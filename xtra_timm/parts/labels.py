@@ -1,0 +1,118 @@
+"""From maps on the patch grid to labels in a picture's own pixels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from ..io.preprocess import to_tensor
+from ..layers.mixing import blur
+
+CELLS_PER_PATCH = 4
+_REACH = (1, 3, 6)  # in cells
+_COLOUR_SIGMA = 0.05
+_STEPS = 6
+_OBJECT_BIAS = 0.2  # diffusion wears thin parts away; this gives some of it back
+_STRIP_VALUES = 1 << 24
+
+
+def snap_to_edges(maps: Tensor, colours: Tensor) -> Tensor:
+    """Scores `[K, H, W]` whose border between factor 0 and the rest follows the edges in `colours` `[3, H, W]`.
+
+    Patches beside an object resemble it, which leaves a halo. Letting the object's margin over the background diffuse
+    between cells of one colour removes it. Borders between parts stay as they are, as they seldom follow colour.
+    """
+    height, width = colours.shape[1:]
+    scores = F.interpolate(maps[None].float(), (height, width), mode="bilinear")[0].clamp(min=1e-9)
+    best = scores[1:].amax(dim=0, keepdim=True)
+    pad = max(_REACH)
+    offsets = [(pad + d * y, pad + d * x) for d in _REACH for y in (-1, 0, 1) for x in (-1, 0, 1) if x or y]
+
+    def neighbours(planes: Tensor) -> list[Tensor]:
+        padded = F.pad(planes, [pad] * 4, mode="replicate")
+        return [padded[:, y : y + height, x : x + width] for y, x in offsets]
+
+    distances = torch.stack([(other - colours).square().sum(dim=0) for other in neighbours(colours)])
+    weights = (distances / (-2 * _COLOUR_SIGMA**2)).softmax(dim=0)
+    margin = (best / scores[:1]).log() + _OBJECT_BIAS
+    for _ in range(_STEPS):
+        margin = (torch.cat(neighbours(margin)) * weights).sum(dim=0, keepdim=True)
+    return torch.cat([best * (-blur(margin[None])[0] / 4).exp(), scores[1:]])
+
+
+def _best(scores: Tensor, parents: Tensor | None, above: Tensor | None) -> Tensor:
+    """The argmax over the last dimension of `scores`, among the children of the labels `above` if there are any."""
+    if parents is not None and above is not None:
+        scores = scores.masked_fill(above[..., None] != parents.to(above), -torch.inf)
+    return scores.max(dim=-1).indices
+
+
+def _label_strip(scores: Tensor, y: Tensor, labels: Tensor, parents: Tensor | None, above: Tensor | None) -> None:
+    """Fill `labels` `[n, W]`, whose rows lie at the heights `y` `[n]` among the rows of `scores` `[K, h, w]`.
+
+    Between two rows of scores, a label that wins at both ends wins all the way. Only the other pixels are computed.
+    """
+    rows, segment, lengths = y.long().unique_consecutive(return_inverse=True, return_counts=True)
+    ends = scores[:, torch.cat([rows, (rows + 1).clamp(max=scores.shape[1] - 1)])]
+    ends = ends[None].contiguous(memory_format=torch.channels_last)
+    ends = F.interpolate(ends, (2 * len(rows), labels.shape[1]), mode="bilinear")[0].permute(1, 2, 0)
+    top, bottom = ends.chunk(2)
+    usual = None if above is None else above[lengths.cumsum(0) - lengths]
+    best = _best(top, parents, usual)
+    torch.index_select(best.to(labels.dtype), 0, segment, out=labels)
+
+    unsure = (best != _best(bottom, parents, usual)).index_select(0, segment)
+    if above is not None and usual is not None:
+        unsure |= above != usual.index_select(0, segment)
+    places = torch.from_numpy(np.flatnonzero(unsure.numpy()))
+    row = places // labels.shape[1]
+    in_ends = places + (segment[row] - row) * labels.shape[1]
+    start, stop = (end.flatten(0, 1).index_select(0, in_ends) for end in (top, bottom))
+    mixed = start.lerp(stop, y.frac()[row, None])
+    labels.view(-1)[places] = _best(mixed, parents, None if above is None else above.view(-1)[places]).to(labels.dtype)
+
+
+def enlarged_argmax(
+    scores: Tensor, height: int, width: int, parents: Tensor | None = None, above: Tensor | None = None
+) -> Tensor:
+    """The argmax `[height, width]` of bilinearly enlarged scores `[K, h, w]`, in strips so that memory stays small.
+
+    Given each row's `parents` `[K]` and the labels of the level `above`, a pixel takes only a child of its label.
+    """
+    count, rows, _ = scores.shape
+    scores, parents = scores.detach().cpu(), None if parents is None else parents.cpu()
+    position = ((torch.arange(height) + 0.5) * (rows / height) - 0.5).clamp(0, rows - 1)
+    labels = torch.empty(height, width, dtype=torch.uint8 if count <= 256 else torch.int32)
+    step = max(1, _STRIP_VALUES // (count * width))
+    for start in range(0, height, step):
+        strip = slice(start, start + step)
+        _label_strip(scores, position[strip], labels[strip], parents, None if above is None else above[strip])
+    return labels
+
+
+def cell_colours(picture: Image.Image, columns: int, rows: int) -> Image.Image:
+    """The picture with one pixel for each cell, where it is read as `columns` x `rows` patches."""
+    return picture.resize((columns * CELLS_PER_PATCH, rows * CELLS_PER_PATCH), Image.Resampling.BOX)
+
+
+def coarse_scores(maps: Tensor, picture: Image.Image) -> Tensor:
+    """The last level's maps `[K, h, w]`, on finer cells and with the object's outline on the picture's edges."""
+    return snap_to_edges(maps, to_tensor(cell_colours(picture, maps.shape[2], maps.shape[1])).to(maps.device))
+
+
+def nested_labels(levels: Sequence[Tensor], parents: Sequence[Tensor], height: int, width: int) -> Tensor:
+    """The first level's labels `[height, width]`, such that merging them gives exactly the labels of the later levels.
+
+    Args:
+        levels: Scores `[K, h, w]`, finest first.
+        parents: For each level but the last, the part `[K]` of the next level that each of its parts belongs to.
+        height: In pixels.
+        width: In pixels.
+    """
+    labels = enlarged_argmax(levels[-1], height, width)
+    for scores, parent_of in zip(levels[-2::-1], parents[::-1]):
+        labels = enlarged_argmax(scores, height, width, parent_of, labels)
+    return labels
