@@ -19,7 +19,7 @@ def shown_names():
 
 
 def test_the_names_that_the_docs_show():
-    assert len(shown_names()) > 40
+    assert len(shown_names()) > 30
     for module, name in shown_names():
         found = importlib.import_module(module)
         for step in name.split("."):

@@ -174,9 +174,9 @@ def test_a_compiled_run_stores_plain_weights(tmp_path, monkeypatch):
     torch.testing.assert_close(train(tmp_path / "compiled")["state_dict"], plain["state_dict"])
 
 
-def test_tf32_is_turned_off_everywhere_and_the_callers_choice_comes_back(monkeypatch):
+def test_tf32_is_turned_off_everywhere_and_the_callers_choice_comes_back():
     backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
-    monkeypatch.setattr(backends[0], "fp32_precision", "tf32")
-    with tf32(False):
-        assert [backend.fp32_precision for backend in backends] == ["ieee", "ieee"]
-    assert [backend.fp32_precision for backend in backends] == ["tf32", "tf32"]
+    with tf32(True):
+        with tf32(False):
+            assert [backend.fp32_precision for backend in backends] == ["ieee", "ieee"]
+        assert [backend.fp32_precision for backend in backends] == ["tf32", "tf32"]

@@ -212,12 +212,6 @@ class Manifest:
                     (self.folder / parent).rmdir()
         del self.entries[name]
 
-    def claim(self, name: str, kind: str, content: Path) -> None:
-        """Record a file that another library is about to write, with the bytes that `content` has."""
-        entry = Entry(kind, name, str(file_hash(content)))
-        self._announce(name, entry)
-        self._record(name, entry)
-
     def adopt(self, kind: str, files: Mapping[str, str | None], made_from: Any = None, note: Any = None) -> None:
         """Record files that an earlier release wrote, each with its hash. None stands for the file as it is."""
         for name, sha256 in files.items():

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,8 +43,9 @@ class SafeSaver(CheckpointSaver):
     manifest: Manifest
 
     def _duplicate(self, src: str, dst: str) -> None:
-        self.manifest.claim(Path(dst).name, "epoch", Path(src))
-        super()._duplicate(src, dst)
+        """A copy and not timm's hard link, through which copying an earlier one over the last would spoil it."""
+        with self.manifest.writing(Path(dst).name, "epoch") as partial:
+            shutil.copyfile(src, partial)
         self.manifest.save()
 
     def _cleanup_checkpoints(self, trim: int = 0) -> None:
