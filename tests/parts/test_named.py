@@ -9,7 +9,7 @@ from helpers import figure, save, write_ade20k, write_pictures
 from PIL import Image, ImageDraw
 
 from xtra_timm import PartPredictor
-from xtra_timm.annotations.annotated import IGNORE
+from xtra_timm.annotations.sample import IGNORE
 from xtra_timm.parts import fit_labels
 from xtra_timm.parts.named.examples import mirror_parts
 

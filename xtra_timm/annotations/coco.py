@@ -1,202 +1,181 @@
-"""COCO-style JSON: finding a data set's files, and joining their records to the pictures."""
+"""COCO's JSON: polygons, run lengths and boxes, in the forms that tools write."""
 
-import operator
-import re
 from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, NonNegativeInt
 
 from ..errors import XtraError
-from ..io.discovery import pictures_in, without_masks
-from ..io.files import read_text
 from ..io.progress import warn
-from .coco_records import read_records
-from .coco_shapes import Record, fits, in_fractions, polygons_of, scale_to_pixels
-from .matching import PictureFinder
-from .orientation import drawn_upright, read_headers
-from .splits import TEST_NAMES, TRAIN_NAMES, split_words
+from .records import Contents, Reading, Record, parse_json, plain_name, validated
+from .shapes import VOID, Shape, Size, corners
+
+OUR_DESCRIPTION = "Parts found by xtra-timm"
+Id = Annotated[int | str, Field(union_mode="left_to_right")]  # so 7, 7.0 and "7" are one id
+OrNone = BeforeValidator(lambda value: value or None)
 
 
-class CocoImage(NamedTuple):
-    path: Path
-    record: Record  # its "width" and "height" are those that the annotations were drawn at
-    annotations: list[Record]
-    upright: bool = False  # whether they were drawn after the EXIF orientation
+def _flat_polygons(shape: Any) -> Any:
+    """A list of flat polygons, also from one flat polygon or from lists of points."""
+    if not isinstance(shape, list) or not shape:
+        return shape or []
+    is_point = [isinstance(item, list) and len(item) == 2 and not isinstance(item[0], list) for item in shape]
+    polygons = [shape] if all(is_point) or not isinstance(shape[0], list) else shape
+    nested = [isinstance(polygon, list) and all(isinstance(item, list) for item in polygon) for polygon in polygons]
+    return [sum(polygon, []) if is_nested else polygon for polygon, is_nested in zip(polygons, nested)]
 
 
-class CocoFile(NamedTuple):
-    images: list[CocoImage]
-    categories: dict[int | str, str]
+class _Runs(BaseModel):
+    size: tuple[NonNegativeInt, NonNegativeInt]
+    counts: list[NonNegativeInt] | str
 
 
-def is_coco(path: Path) -> bool:
-    try:
-        return re.search(r'"(images|annotations)"\s*:\s*\[', read_text(path)) is not None
-    except XtraError:
-        return False
+class _Image(BaseModel):
+    id: Id
+    file_name: str
+    width: Annotated[NonNegativeInt | None, OrNone] = None
+    height: Annotated[NonNegativeInt | None, OrNone] = None
+    extra: Any = None  # Roboflow keeps the picture's first name here
+    upright: Any = None  # ours
 
 
-def _split_of(path: Path, root: Path) -> str | None:
-    """From the file's name, or else from its folder's, as in Roboflow's train/_annotations.coco.json."""
-    words = split_words(path.stem) or split_words(str(path.parent.relative_to(root)))
-    return words.pop() if len(words) == 1 else None
+class _Category(BaseModel, coerce_numbers_to_str=True):
+    id: Id
+    name: str
 
 
-def _year(path: Path) -> str:
-    return "".join(re.findall(r"(?<!\d)20\d\d(?!\d)", path.stem))
+class _Annotation(BaseModel):
+    image_id: Id
+    category_id: Id
+    segmentation: Annotated[list[list[FiniteFloat]] | _Runs, BeforeValidator(_flat_polygons)] = []
+    bbox: Annotated[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None, OrNone] = None
+    iscrowd: Annotated[int | None, OrNone] = None
+    keypoints: Any = None
+    attributes: Any = None  # CVAT keeps a box's rotation here
 
 
-def _choose(files: list[Path], year: str | None = None) -> Path:
-    """That of the given year, or else the newest, with the plainest name."""
-    chosen = max(files, key=lambda path: (_year(path) == year, _year(path), -len(path.stem)))
-    if len(files) > 1:
-        others = ", ".join(path.name for path in files if path != chosen)
-        warn(f"Reading the annotations in {chosen}, and not {others}.")
-    return chosen
+def _field(fields: Any, name: str, kind: Any) -> Any:
+    value = fields.get(name) if isinstance(fields, dict) else None
+    return value if isinstance(value, kind) else None
 
 
-def find_coco_files(root: Path) -> dict[str, Path]:
-    """The annotation files of the "train" and "test" splits. A lone file is the test split."""
-    folders = [folder for folder in sorted(root.glob("*/")) if split_words(folder.name)]
-    files = [path for folder in (root, root / "annotations", *folders) for path in sorted(folder.glob("*.json"))]
-    files += sorted(root.glob("annotations/*/*.json"))
-    files = [path for path in files if not path.name.startswith(".")]
-    instances = [path for path in files if path.name.startswith("instances")]
-    files = instances or [path for path in files if is_coco(path)]
-    by_split = defaultdict(list)
-    for path in files:
-        by_split[_split_of(path, root)].append(path)
-    tests = next((by_split[name] for name in TEST_NAMES if by_split[name]), [])
-    if not tests:
-        return {"test": _choose(files)} if files else {}
-    test = _choose(tests)
-    trains = [path for name in TRAIN_NAMES for path in by_split[name]]
-    return {"test": test} | ({"train": _choose(trains, _year(test))} if trains else {})
+def _counts(runs: _Runs) -> list[int]:
+    """pycocotools would unpack text without checking its sum, and leave the rest of the mask to chance."""
+    if isinstance(runs.counts, list):
+        return runs.counts
+    counts: list[int] = []
+    value = shift = 0
+    for code in runs.counts.encode(errors="replace"):
+        value, shift = value | ((code - 48) & 31) << shift, shift + 5
+        if not (code - 48) & 32:  # the last digit, which also has the sign
+            value -= 1 << shift if (code - 48) & 16 else 0
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    return counts
 
 
-class _Locator:
-    """Finds an image record's file. Data sets disagree on what `file_name` is relative to."""
-
-    def __init__(self, root: Path, file: Path) -> None:
-        self.root, self.file = root, file
-        splits = [file.stem.removeprefix("instances_"), *sorted(split_words(file.stem))]
-        # The split's own folders come first, since two splits may use the same names.
-        in_split_folder = file.parent.parent == root and split_words(file.parent.name)
-        self.folders = [file.parent, file.parent / "images"] if in_split_folder else []
-        self.folders += [folder / split for split in splits for folder in (root, root / "images")]
-        self.folders += [root, root / "images"]
-        self.by_name: dict[str, list[Path]] = defaultdict(list)
-
-    def __call__(self, record: Record) -> Path:
-        name = record["file_name"].replace("\\", "/")
-        for folder in self.folders:
-            if (folder / name).is_file():
-                return folder / name
-        if not self.by_name:
-            for path in without_masks(pictures_in(self.root), self.root):
-                self.by_name[path.name].append(path)
-        matches = self.by_name.get(Path(name).name, [])
-        if len(matches) != 1:
-            raise XtraError(f"{self.file} lists {name}, but {self.root} has {len(matches)} pictures of that name.")
-        return matches[0]
+def _columns(runs: _Runs, left: int, right: int) -> np.ndarray:
+    height = runs.size[0]
+    ends = np.cumsum(_counts(runs)).clip(left * height, right * height)
+    pixels = np.repeat(np.arange(len(ends)) % 2 == 1, np.diff(ends, prepend=left * height))
+    return pixels.reshape(-1, height).T
 
 
-def _first_name(record: Record) -> str | None:
-    extra = record.get("extra")
-    return extra.get("name") if isinstance(extra, dict) and isinstance(extra.get("name"), str) else None
+def _from_runs(name: str, runs: _Runs, where: str) -> Shape | None:
+    (height, width), counts = runs.size, _counts(runs)
+    if sum(counts) != width * height or min(counts, default=0) < 0:
+        raise XtraError(f"{where} has an RLE whose counts do not add up to its size.")
+    if not any(counts[1::2]):
+        return None
+    left, right = counts[0] // height, width - (counts[-1] // height if len(counts) % 2 else 0)
+    span = np.array([(left, 0), (right, height)])
+    return Shape(name, "bitmap", [span], (width, height), partial(_columns, runs, left, right))
 
 
-def _by_id(records: list[Record], field: str, kind: str, file: Path) -> dict[int | str, Record]:
-    table: dict[int | str, Record] = {}
-    for record in records:
-        first = table.setdefault(record["id"], record)
-        if first[field] != record[field]:
-            raise XtraError(f"{file} gives the {kind} id {record['id']} to both {first[field]} and {record[field]}.")
+def _shape(note: _Annotation, name: str, size: Size | None, where: str) -> Shape | None:
+    """None if it has no area."""
+    if isinstance(note.segmentation, _Runs):
+        shape = _from_runs(name, note.segmentation, where)
+        if size not in (None, drawn := note.segmentation.size[::-1]):
+            raise XtraError(f"{where} has an RLE of {drawn[0]} x {drawn[1]}, which is not its picture's size.")
+        return shape
+    polygons = [polygon for polygon in note.segmentation if len(polygon) >= 6]  # PartImageNet has shorter stubs
+    if any(len(polygon) % 2 for polygon in polygons):
+        raise XtraError(f"{where} has a polygon with an odd count of numbers. It needs pairs of x and y.")
+    if polygons and max(map(max, polygons)) <= 1.01 and note.bbox != (0, 0, 1, 1):
+        raise XtraError(f"{where} has a polygon that lies between 0 and 1. COCO's are in pixels, and not fractions.")
+    if polygons:
+        return Shape(name, "outline", [np.reshape(polygon, (-1, 2)) for polygon in polygons], size)
+    if note.bbox is None:
+        return None
+    x, y, width, height = note.bbox
+    angle = np.radians(_field(note.attributes, "rotation", int | float) or 0)
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    path = corners((-width / 2, -height / 2), (width / 2, height / 2)) @ turn + (x + width / 2, y + height / 2)
+    return Shape(VOID if note.keypoints else name, "box", [path], size)  # keypoints' box is no one's outline
+
+
+def _by_id(content: Any, key: str, kind: Any, field: str, file: Path) -> dict[int | str, Any]:
+    table: dict[int | str, Any] = {}
+    for index, row in enumerate(content[key]):
+        record = validated(kind, row, f"{file} is not COCO-style: {key}[{index}].")
+        first, second = getattr(table.setdefault(record.id, record), field), getattr(record, field)
+        if first != second:
+            raise XtraError(f"{file} gives the id {record.id} to both {first} and {second}.")
     return table
 
 
-def _with_sizes(images: list[CocoImage]) -> list[CocoImage]:
-    """Check each record's size against its picture, or take it from there."""
-    paths = [image.path for image in images]
-    headers = read_headers(paths)
-    stated = [(image.record["width"], image.record["height"]) for image in images]
-    sizes = [size if all(size) else None for size in stated]
-    sized = []
-    # Our own files say that they are upright, which a square picture's size cannot show.
-    known = [
-        image.record.get("upright") is True and h is not None and h.size == s
-        for image, h, s in zip(images, headers, sizes)
-    ]
-    guessed = drawn_upright(paths, [None if sure else header for sure, header in zip(known, headers)], sizes)
-    for image, header, size, upright in zip(images, headers, sizes, map(operator.or_, known, guessed)):
-        if size is None and header is None:
-            raise XtraError(f"Cannot read {image.path}, and its record gives no width and height.")
-        if size is None and header is not None:
-            size = header.size if upright else header.stored_size
-            image.record["width"], image.record["height"] = size
-        sized.append(image._replace(upright=upright))
-    return sized
+def _size(image: _Image) -> Size | None:
+    return (image.width, image.height) if image.width and image.height else None
 
 
-def _check_shapes(images: list[CocoImage], file: Path) -> None:
-    outlined = [annotation for image in images for annotation in image.annotations if polygons_of(annotation)]
-    fractions = [annotation for annotation in outlined if in_fractions(annotation)]
-    all_fractions = 0 < len(fractions) == len(outlined)
-    if not all_fractions and any(value % 1 for a in fractions for polygon in polygons_of(a) for value in polygon):
-        raise XtraError(f"{file} has some polygons in pixels and {len(fractions)} between 0 and 1. Give all in pixels.")
-    misfits = []
-    for image in images:
-        size = image.record["width"], image.record["height"]
-        for annotation in image.annotations:
-            if all_fractions:
-                scale_to_pixels(annotation, size)
-            if not fits(annotation, size, f"{file}: an annotation of {image.path.name}"):
-                misfits.append(image.path)
-    if all_fractions:
-        warn(f"Every polygon of {file} lies between 0 and 1, so they are read as fractions of the picture's sides.")
-    if misfits:
-        warn(
-            f"{len(misfits)} polygon(s) of {file} reach outside their picture, as in {misfits[0].name}, and are cut "
-            "at its edge. If the pictures were resized, scale the annotations too."
-        )
-
-
-def read_coco_file(
-    root: Path, file: Path, finder: PictureFinder | None = None, annotated_only: bool = False
-) -> CocoFile:
-    """A file's pictures, each once and with its checked annotations. They lie below `root`, unless given a `finder`."""
-    records = read_records(file)
-    categories = {
-        key: record["name"] for key, record in _by_id(records["categories"], "name", "category", file).items()
-    }
-    locate = _Locator(root, file)
-    by_path: dict[Path, CocoImage] = {}
-    by_id, annotated = {}, {annotation["image_id"] for annotation in records["annotations"]}
-    for key, record in _by_id(records["images"], "file_name", "image", file).items():
-        if annotated_only and key not in annotated:
+def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int | str, str]]:
+    content = parse_json(file)
+    for key in ("images", "categories", "annotations"):
+        if _field(content, key, list) is None:
+            raise XtraError(f"{file} is not COCO-style: it has no list of {key}.")
+    images = _by_id(content, "images", _Image, "file_name", file)
+    names = {key: plain_name(row.name) for key, row in _by_id(content, "categories", _Category, "name", file).items()}
+    # Label Studio shows a photo upright. It scales polygons by the stored size, and boxes by the upright one.
+    from_studio = _field(content.get("info"), "contributor", str) == "Label Studio"
+    shapes, strays = defaultdict(list), []
+    for index, row in enumerate(content["annotations"]):
+        content["annotations"][index] = None  # COCO's own take gigabytes
+        note = validated(_Annotation, row, f"{file} is not COCO-style: annotations[{index}].")
+        if note.category_id not in names:
+            raise XtraError(f"{file} uses category {note.category_id}, which it does not list.")
+        if (image := images.get(note.image_id)) is None:
+            strays.append(note.image_id)
             continue
-        # Roboflow renames the pictures, and keeps their first names under "extra".
-        names = [record["file_name"], *filter(None, [_first_name(record)])]
-        path = locate(record) if finder is None else finder(names, file)
-        by_id[key] = by_path.setdefault(path, CocoImage(path, record, []))
-    strays = []
-    for annotation in records["annotations"]:
-        if annotation["category_id"] not in categories:
-            raise XtraError(f"{file} uses category {annotation['category_id']}, which it does not list.")
-        if annotation["image_id"] in by_id:
-            by_id[annotation["image_id"]].annotations.append(annotation)
-        else:
-            strays.append(annotation["image_id"])
-    images = _with_sizes(list(by_path.values()))
-    _check_shapes(images, file)
+        name = VOID if note.category_id == ignored else names[note.category_id]
+        if shape := _shape(note, name, _size(image), f"{file}: an annotation of {image.file_name}"):
+            box = None if note.bbox is None else np.reshape(note.bbox, (2, 2)).cumsum(axis=0)
+            canvas = None if from_studio and shape.kind == "box" else shape.canvas
+            shapes[image.id].append(shape._replace(canvas=canvas, box=box, crowd=bool(note.iscrowd)))
     if strays:
         warn(f"{len(strays)} annotation(s) of {file} are left out: it lists no image id such as {strays[0]!r}.")
-    return CocoFile(images, categories)
+    records = []
+    for key, image in images.items():
+        picture_names = [image.file_name, *filter(None, [_field(image.extra, "name", str)])]
+        size = _size(image) or next((shape.canvas for shape in shapes[key] if shape.canvas), None)
+        upright = from_studio or image.upright is True or None
+        records.append(Record(file, picture_names, size, upright, shapes[key], either_size=from_studio))
+    return records, names
 
 
-def used_categories(content: CocoFile) -> set[str]:
-    return {content.categories[a["category_id"]] for image in content.images for a in image.annotations}
-
-
-def count_box_only(content: CocoFile) -> int:
-    return sum(not annotation["segmentation"] for image in content.images for annotation in image.annotations)
+def read_coco(files: Sequence[Path], reading: Reading) -> Contents:
+    """Categories are matched between files by name, since their ids may differ."""
+    records, names, ignored = [], [], set()
+    for file in files:
+        some_records, categories = _read_file(file, reading.ignore_label)
+        records += some_records
+        names += [name for key, name in categories.items() if key != reading.ignore_label]
+        ignored |= {name for key, name in categories.items() if key == reading.ignore_label}
+    if len(ignored) > 1:
+        both = " and ".join(sorted(ignored))
+        raise XtraError(f"--ignore-label {reading.ignore_label} is ambiguous: that id is {both}.")
+    return Contents(records, names)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import XtraError
-from ..io.progress import warn
-from .annotated import AnnotatedSet, Sample, reaches_outside
-from .mask_labels import MAX_CLASSES
-from .orientation import drawn_upright, read_headers
+from ..io.progress import in_threads, warn
+from .masks import MAX_CLASSES
+from .matching import header_if_readable
+from .sample import AnnotatedSet, Sample
 from .tables import identifier, read_keyed
 
 
@@ -40,13 +40,12 @@ def _read_keypoints(path: Path, images: set[Any]) -> dict[Any, np.ndarray] | Non
 
 def _fit_to_pictures(samples: list[Sample]) -> list[Sample]:
     """Hide the keypoints that lie outside their picture, where no label can be read."""
-    paths = [sample.path for sample in samples]
-    headers = read_headers(paths)
-    drawn_upright(paths, headers, [None] * len(paths))  # for its warning: points have no size to judge by
+    headers = in_threads(header_if_readable, [sample.path for sample in samples], "Checking pictures")
     fitted, misfits = [], []
     for sample, header in zip(samples, headers):
         assert sample.keypoints is not None
-        outside = reaches_outside(sample.keypoints, header.stored_size, margin=0.0) if header else np.zeros(1, bool)
+        size = np.inf if header is None else np.array(header.size if sample.upright else header.stored_size)
+        outside = ((sample.keypoints < -1) | (sample.keypoints > size + 1)).any(axis=1)
         if outside.any():
             misfits.append(sample.path)
             sample = dataclasses.replace(sample, keypoints=np.where(outside[:, None], np.nan, sample.keypoints))
@@ -58,7 +57,8 @@ def _fit_to_pictures(samples: list[Sample]) -> list[Sample]:
     return fitted
 
 
-def read_cub(root: Path) -> AnnotatedSet:
+def read_cub(root: Path, upright: bool) -> AnnotatedSet:
+    """Its points refer to the stored pixels, unless the user says that they are `upright`."""
     names = read_keyed(root / "images.txt", identifier, str)
     is_train = read_keyed(root / "train_test_split.txt", identifier, int)
     classes = read_keyed(root / "image_class_labels.txt", identifier, int)
@@ -75,7 +75,7 @@ def read_cub(root: Path) -> AnnotatedSet:
         box = np.array([[x, y], [x + width, y + height]])
         points = None if keypoints is None else keypoints[image]
         path = root / "images" / name.replace("\\", "/")
-        samples.append(Sample(path, labels[classes[image][0]], keypoints=points, box=box))
+        samples.append(Sample(path, labels[classes[image][0]], keypoints=points, box=box, upright=upright))
     if keypoints is not None:
         samples = _fit_to_pictures(samples)
     train = [sample for image, sample in zip(names, samples) if is_train[image][0]]

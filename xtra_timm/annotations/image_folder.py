@@ -5,7 +5,7 @@ from pathlib import Path
 from ..errors import XtraError
 from ..io.discovery import photos_in
 from ..io.progress import warn
-from .annotated import AnnotatedSet, Sample
+from .sample import AnnotatedSet, Sample
 from .splits import TEST_NAMES, TRAIN_NAMES, split_folder
 from .tables import read_keyed
 

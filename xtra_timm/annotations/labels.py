@@ -1,102 +1,115 @@
-"""Labels for some of a collection's pictures, as annotation tools save them."""
+"""From label files to samples: one list of parts, and each record on its picture."""
 
 import os
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from ..errors import XtraError
-from ..io.discovery import Found, find_pictures
-from .annotated import IGNORE, AnnotatedSet, Sample
-from .coco import is_coco, read_coco_file
-from .coco_parts import polygons_as_masks
-from .coco_records import parse_json
-from .labelme import is_labelme, read_labelme
-from .loose_masks import read_loose_masks
-from .matching import PictureFinder
+from ..errors import XtraError, some
+from ..io.discovery import Found, fold
+from ..io.progress import in_threads
+from .matching import Pair, drawn_upright, pair_up
+from .records import Reading, Record
+from .sample import Sample
+from .shapes import BACKGROUND, IGNORE, VOID, Size, outlines_a_part, paint
+from .sources import Source
 
-EXPECTED = "COCO JSON, LabelMe's JSON, or a folder of those or of masks named after the pictures"
-HELD_OUT = 5  # one picture in so many
-
-
-class NoLabels(XtraError):
-    """Nothing in a folder is a label."""
+MAX_COUNTED = 300  # masks, for the shares that are printed
 
 
 class Labels(NamedTuple):
     samples: list[Sample]  # their masks hold indices into the names
     names: list[str]  # the background first
     values: list[int]  # that stand for the names in the user's index masks; otherwise 0, 1, 2, ...
-    files: list[Path]
+    files: list[Path]  # each sample's
+    lists: list[Path]  # that gave the names
+    used: list[set[int]]  # the labels in each sample
+    blank: int  # the number of pictures that were left out as not labelled yet
 
 
-def _json_files(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path] if path.suffix.lower() == ".json" else []
-    hidden = (".", "__MACOSX")
-    return [
-        file
-        for file in sorted(path.rglob("*.[jJ][sS][oO][nN]"))
-        if not any(part.startswith(hidden) for part in file.relative_to(path).parts)
-    ]
+def without_side(name: str) -> str:
+    """The one name of "front_left_door" and "front_right_door"."""
+    words = re.split(r"[\s_-]+", name)
+    kept = [word for word in words if word.lower() not in ("left", "right")]
+    return "_".join(kept) if 0 < len(kept) < len(words) else name
 
 
-def _renumbered(sample: Sample, table: np.ndarray) -> np.ndarray:
-    assert sample.read_mask is not None
-    return table[sample.read_mask()]
+def _stretched_mask(record: Record, labels: Mapping[str, int], size: Size) -> np.ndarray:
+    assert record.read_mask is not None
+    mask = record.read_mask(labels)
+    return mask if mask.shape == size[::-1] else np.array(Image.fromarray(mask).resize(size, Image.Resampling.NEAREST))
 
 
-def _read_coco(files: list[Path], finder: PictureFinder, ignore_label: int | None) -> Labels:
-    """A picture without annotations has not been labelled yet. A category without any, as Roboflow adds, is no part."""
-    contents = {str(file): read_coco_file(file.parent, file, finder, annotated_only=True) for file in files}
-    if not any(content.images for content in contents.values()):
-        raise XtraError(f"{files[0]} has no annotations.")
-    samples, names = polygons_as_masks(contents, {str(file): file for file in files}, ignore_label, merge_sides=False)
-    used = {c.categories[a["category_id"]] for c in contents.values() for image in c.images for a in image.annotations}
-    ignored = {name for c in contents.values() for key, name in c.categories.items() if key == ignore_label}
-    kept = [name for name in names if name == names[0] or name in used - ignored]
-    table = np.array([*(kept.index(name) if name in kept else IGNORE for name in names), IGNORE], np.int32)
-    flat = [sample for split in samples.values() for sample in split]
-    return Labels(
-        [replace(s, read_mask=partial(_renumbered, s, table)) for s in flat], kept, list(range(len(kept))), files
-    )
+def _sample(pair: Pair, labels: Mapping[str, int], names: Sequence[str], upright: bool) -> Sample:
+    record = pair.record
+    if record.read_mask is not None:
+        return Sample(pair.picture, read_mask=partial(_stretched_mask, record, labels), upright=upright)
+    sparse = bool(record.shapes) and not record.complete and not outlines_a_part(record.shapes)
+    of_parts = [shape._replace(name=names[labels[shape.name]]) for shape in record.shapes if labels[shape.name] > 0]
+    read_mask = partial(paint, record.shapes, labels, IGNORE if sparse else 0)
+    return Sample(pair.picture, read_mask=read_mask, shapes=of_parts, upright=upright, sparse=sparse)
 
 
-def read_labels(source: str | os.PathLike[str], pictures: Sequence[Found], ignore_label: int | None = None) -> Labels:
-    """The labels in a file or a folder, each joined to its picture. Left and right parts stay apart."""
-    path = Path(source)
-    if not path.exists():
-        raise XtraError(f"No such file or folder: {path}.")
-    jsons, finder = _json_files(path), PictureFinder(pictures)
-    if files := [file for file in jsons if is_coco(file)]:
-        labels = _read_coco(files, finder, ignore_label)
-    elif files := [file for file in jsons if is_labelme(file)]:
-        samples, names = read_labelme(files, finder)
-        labels = Labels(samples, names, list(range(len(names))), files)
-    elif path.is_file() and jsons:
-        parse_json(path)  # to say so if it is not JSON at all
-        raise XtraError(f"{path} has neither COCO's 'annotations' nor LabelMe's 'shapes'. Expected {EXPECTED}.")
-    elif found := read_loose_masks(path, pictures, ignore_label):
-        labels = Labels(*found)
-    else:
-        raise NoLabels(f"There are no labels for these pictures in {path}. Expected {EXPECTED}.")
-    paths = [sample.path for sample in labels.samples]
-    if twice := [picture for picture, count in Counter(paths).items() if count > 1]:
-        raise XtraError(f"{twice[0]} is labelled twice in {path}. Keep one of its labels.")
-    if len(labels.names) < 2:
-        raise XtraError(f"The labels in {path} show nothing but background.")
-    return labels
+def join(source: Source, format_name: str, files: Sequence[Path], all_names: bool, merge_sides: bool = False) -> Labels:
+    """Names that differ only in case are one part. With `all_names`, so is a name that is listed and never used."""
+    contents, reading = source.read(format_name, files), source.reading
+    matched = pair_up(contents.records, source.finder, reading)
+    pairs = [pair for pair in matched if reading.keep_blank or not pair.record.is_blank]
+    used = {name for pair in pairs for name in pair.record.names}
+    if used <= {BACKGROUND, VOID}:
+        raise XtraError(f"The labels in {source.path} show nothing but background.")
+    names, labels, by_spelling = [contents.background], {BACKGROUND: 0, VOID: IGNORE}, dict[str, int]()
+    for name in contents.names:
+        if name not in labels and (all_names or name in used):
+            part = without_side(name) if merge_sides else name
+            labels[name] = by_spelling.setdefault(fold(part), len(names))
+            names += [part] * (labels[name] == len(names))
+    values = [contents.values.get(name, 0) for name in (BACKGROUND, *names[1:])]
+    if values[0] != 0 or len(set(values)) < len(values):
+        values = list(range(len(names)))
+    samples = [_sample(pair, labels, names, upright) for pair, upright in zip(pairs, drawn_upright(pairs, reading))]
+    shown = [{labels[name] for name in pair.record.names} for pair in pairs]
+    sources = [pair.record.file for pair in pairs]
+    return Labels(samples, names, values, sources, contents.lists, shown, len(matched) - len(pairs))
 
 
-def labelled_set(root: Path, source: Path, ignore_label: int | None) -> AnnotatedSet:
-    """Labels without a split, as a data set: every fifth picture, from the first, is held out."""
-    labels = read_labels(source, find_pictures([root]), ignore_label)
-    if len(labels.samples) < 2:
-        raise XtraError("Training needs at least two labelled pictures, as one is held out. See `xtra fit --labels`.")
-    train = [sample for i, sample in enumerate(labels.samples) if i % HELD_OUT]
-    return AnnotatedSet("labels", train, labels.samples[::HELD_OUT], labels.names, train_annotations=labels.files)
+def check_outlined(samples: Sequence[Sample], where: os.PathLike[str]) -> None:
+    if {shape.kind for sample in samples for shape in sample.shapes} == {"box"}:
+        raise XtraError(f"The annotations in {where} are boxes without a segmentation, and this needs masks.")
+
+
+def read_labels(source: str | os.PathLike[str], pictures: Sequence[Found], reading: Reading | None = None) -> Labels:
+    """The labels in a file or a folder, for any few of the pictures."""
+    found = Source(Path(source), pictures, reading or Reading())
+    labels = join(found, *found.find(), all_names=False)
+    check_outlined(labels.samples, found.path)
+    if all(sample.sparse for sample in labels.samples) and not any(0 in used for used in labels.used):
+        raise XtraError(f"The points and lines in {source} show no background. Add some with the label 'background'.")
+    return labels._replace(names=[BACKGROUND if labels.names[0] == "0" else labels.names[0], *labels.names[1:]])
+
+
+def describe(labels: Labels) -> str:
+    """What was read: the files, the number of pictures, and each part with its share of the pixels."""
+    samples, names = labels.samples, labels.names
+
+    def count(sample: Sample) -> np.ndarray:
+        return np.bincount(sample.load_mask().ravel() + 1, minlength=len(names) + 1)
+
+    counted = samples[:: -(-len(samples) // MAX_COUNTED)]
+    unknown, *counts = totals = np.sum(in_threads(count, counted, "Counting pixels"), axis=0)
+    rows = [*zip(names, counts), *([("(unknown)", unknown)] if unknown else [])]
+    width = max(len(name) for name, _ in rows)
+    lines = [f"Read the labels of {len(samples)} picture(s) from {some(list(dict.fromkeys(labels.files)))}."]
+    if labels.lists:
+        lines.append(f"The names are from {some(labels.lists)}.")
+    if labels.blank:
+        lines.append(
+            f"Left out {labels.blank} picture(s) whose labels are blank. With --keep-blank they teach background."
+        )
+    lines.append("Shares of the pixels" + (f", in {len(counted)} of them:" if len(counted) < len(samples) else ":"))
+    return "\n".join([*lines, *(f"  {name:<{width}}  {pixels / totals.sum():7.2%}" for name, pixels in rows)])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import options
+from . import label_options, options
 
 FORMAT_VERSION = 1
 TASKS = {
@@ -35,7 +35,8 @@ def register(commands: Any) -> None:
             text = "the backbone's, the factors' or both (default: backbone)"
             parser.add_argument("--features", choices=("backbone", "factors", "both"), default="backbone", help=text)
         if name in ("parts", "part-seg"):
-            options.add_ignore_label(parser)
+            parser.add_argument("--keep-sides", action="store_true", help="score left and right parts apart")
+            label_options.add_to(parser)
         options.add_device(parser)
         parser.add_argument("--cache", type=Path, metavar="DIR", help="default: $XTRA_CACHE, or the system's cache")
         options.add_json(parser)
@@ -69,7 +70,8 @@ def run(args: argparse.Namespace) -> None:
             for found in find_pictures([args.data / "images" if (args.data / "images").is_dir() else args.data])
         ]
     else:
-        data = evaluation.read_dataset(args.data, getattr(args, "ignore_label", None))
+        keep_sides = getattr(args, "keep_sides", False)
+        data = evaluation.read_dataset(args.data, keep_sides=keep_sides, **label_options.given(args))
     choice = options.pick(args, *(["clusters", "factors"] if args.task == "parts" else ["features"]))
     evaluate = getattr(evaluation, f"evaluate_{args.task.replace('-', '_')}")
     scores = evaluate(args.model, data, args.size, device=args.device, cache=args.cache, **choice)

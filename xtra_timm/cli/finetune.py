@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from . import options
+from . import label_options, options
 from .evaluate import report
 
 JOBS = {"segment": "UPerNet, on masks or polygons; reports mIoU", "detect": "Mask R-CNN, on COCO's layout; reports AP"}
@@ -20,8 +20,8 @@ def register(commands: Any) -> None:
         options.add_trainable_blocks(parser)
         options.add_run_options(parser)
         if name == "segment":
-            options.add_ignore_label(parser)
             parser.add_argument("--labels", metavar="LABELS", help="as for xtra fit; a fifth of them validate")
+        label_options.add_to(parser)
         options.add_json(parser)
 
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     from ..downstream.jobs import FinetuneSettings, finetune
 
     flags = options.pick(args, *options.RUN_SETTINGS, "trainable_blocks")
-    flags |= {name: getattr(args, name, None) for name in ("ignore_label", "labels")}
+    flags |= label_options.given(args) | {"labels": getattr(args, "labels", None)}
     settings = load_settings(FinetuneSettings, args.config, flags)
     scores = finetune(args.job, args.data, args.output, settings, args.device, args.resume, args.overwrite)
     if scores is not None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import XtraError
-from . import options
+from . import label_options, options
 
 
 def register(commands: Any) -> None:
@@ -16,9 +16,11 @@ def register(commands: Any) -> None:
     parser.add_argument("folders", nargs="+", metavar="FOLDER")
     options.add_output(parser, "MODEL", "the fitted model")
     options.add_model(parser)
-    text = "learn these parts: COCO or LabelMe JSON, or a folder of those or of masks, for any few of the pictures"
+    text = (
+        "learn these parts: a file or a folder of COCO, LabelMe or YOLO labels or of masks, for any few of the pictures"
+    )
     parser.add_argument("--labels", type=Path, metavar="LABELS", help=text)
-    options.add_ignore_label(parser)
+    label_options.add_to(parser)
     parser.add_argument("--factors", type=options.positive, help="with the background (default: 8)")
     parser.add_argument("--size", type=options.positive, help="short side (default: 448)")
     parser.add_argument("--seed", type=int, help="default: 0")
@@ -38,7 +40,7 @@ def _teach(args: argparse.Namespace, settings: Any) -> tuple[Any, dict[str, Any]
         raise XtraError(f"{min(unused)} is for a fit without labels. With --labels, the labels give the parts.")
     chosen = {"size": settings.size, "seed": settings.seed}
     taught = fit_labels(
-        args.folders, args.labels, args.model, ignore_label=args.ignore_label, device=args.device, **chosen
+        args.folders, args.labels, args.model, device=args.device, **chosen, **label_options.given(args)
     )
     lines = []
     if scores := taught.left_out_iou:
@@ -66,8 +68,8 @@ def run(args: argparse.Namespace) -> None:
     from ..parts import FitSettings, fit
 
     settings = load_settings(FitSettings, args.config, options.pick(args, "factors", "size", "seed", "max_pictures"))
-    if args.ignore_label is not None and args.labels is None:
-        raise XtraError("--ignore-label needs --labels.")
+    if args.labels is None and (flags := label_options.given(args)):
+        raise XtraError(f"--{min(flags).replace('_', '-')} needs --labels.")
     with locked(args.output):
         check_model_folder(args.output, args.overwrite)
         if args.cache and args.cache.resolve().is_relative_to(args.output.resolve()):

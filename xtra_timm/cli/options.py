@@ -65,10 +65,6 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
 
 
-def add_ignore_label(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ignore-label", type=int, metavar="N", help="a mask value to leave out; ADE20K's is 0")
-
-
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     """The options of commands that use the training loop."""
     add_output(parser, "RUN", "checkpoints and logs")

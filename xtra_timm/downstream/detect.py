@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from pycocotools import coco, cocoeval
+from pycocotools import mask as codec
 from torch import Tensor
 from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
-from torchvision.ops import masks_to_boxes
 
-from ..annotations.annotated import align_mask, turn_points
-from ..annotations.coco import CocoFile, CocoImage
-from ..annotations.coco_shapes import decode_mask
+from ..annotations.sample import Sample
 from ..data.training_sets import SkippingDataset
-from ..errors import require
-from ..io.pictures import load_oriented
+from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess, to_tensor
 from ..io.progress import progress
 from ..models.xtra_vit import XtraVisionTransformer
@@ -60,43 +58,22 @@ class Detector(ViTContainer):
         return {key: value.cpu() for key, value in self([to_tensor(picture).to(next(self.parameters()))])[0].items()}
 
 
-def _upright_instances(image: CocoImage) -> tuple[Image.Image, list[dict[str, Any]]]:
-    """The upright picture, and its annotations with an upright "mask" `[H, W]` and "box" (two corners)."""
-    picture, orientation = load_oriented(image.path)
-    if image.upright:
-        orientation = 1
-    instances = []
-    for annotation in image.annotations:
-        mask = align_mask(decode_mask(annotation, image.record), picture, orientation, image.path)
-        if annotation["bbox"]:
-            x, y, width, height = annotation["bbox"]
-            box = np.sort(turn_points(np.array([[x, y], [x + width, y + height]]), orientation, picture.size), axis=0)
-        else:
-            box = masks_to_boxes(torch.from_numpy(mask)[None]).numpy() if mask.any() else np.zeros(4)
-        instances.append(annotation | {"mask": mask, "box": box.ravel().tolist()})
-    return picture, instances
-
-
 class Instances(SkippingDataset):
     """Randomly mirrored pictures, with targets as torchvision takes them. Crowds are left out."""
 
-    def __init__(self, coco: CocoFile, category_ids: Sequence[int | str]) -> None:
-        super().__init__(len(coco.images))
-        self.images, self.labels = coco.images, {category: i + 1 for i, category in enumerate(category_ids)}
+    def __init__(self, samples: Sequence[Sample], class_names: Sequence[str]) -> None:
+        super().__init__(len(samples))
+        self.samples, self.class_names = samples, class_names
 
     def read(self, index: int) -> tuple[Tensor, dict[str, Tensor]]:
-        picture, instances = _upright_instances(self.images[index])
-        kept = [
-            a for a in instances if not a.get("iscrowd") and a["box"][2] > a["box"][0] and a["box"][3] > a["box"][1]
-        ]
-        pixels, boxes = to_tensor(picture), torch.tensor([a["box"] for a in kept]).float().reshape(-1, 4)
-        masks = torch.from_numpy(
-            np.array([a["mask"] for a in kept], np.uint8).reshape(-1, picture.height, picture.width)
-        )
+        picture, instances = load_picture(self.samples[index].path), self.samples[index].instances()
+        kept = [one for one in instances if not one.crowd and one.box[2] > one.box[0] and one.box[3] > one.box[1]]
+        pixels, boxes = to_tensor(picture), torch.tensor([one.box for one in kept]).float().reshape(-1, 4)
+        masks = torch.from_numpy(np.array([one.mask for one in kept], np.uint8).reshape(-1, *pixels.shape[1:]))
         if torch.rand(1) < 0.5:
             pixels, masks = pixels.flip(-1), masks.flip(-1)
             boxes[:, [0, 2]] = picture.width - boxes[:, [2, 0]]
-        labels = torch.tensor([self.labels[a["category_id"]] for a in kept], dtype=torch.long)
+        labels = torch.tensor([self.class_names.index(one.name) for one in kept], dtype=torch.long)
         return pixels, {"boxes": boxes, "labels": labels, "masks": masks}
 
 
@@ -110,52 +87,34 @@ class DetectionTask(ModuleTask):
         return {"loss": sum(terms.values())} | terms
 
 
-def with_ids_of(train: CocoFile, test: CocoFile) -> CocoFile:
-    """The test split under the training split's category ids. They are matched by name, as ids may differ."""
-    ids: dict[str, int | str] = {name: f"unseen {name}" for name in test.categories.values()}
-    ids |= {name: key for key, name in train.categories.items()}
-    # Two categories of one name are told apart only by their ids.
-    new_ids = {key: key if train.categories.get(key) == name else ids[name] for key, name in test.categories.items()}
-    images = [
-        image._replace(annotations=[a | {"category_id": new_ids[a["category_id"]]} for a in image.annotations])
-        for image in test.images
-    ]
-    return CocoFile(images, {new_ids[key]: name for key, name in test.categories.items()})
-
-
-def score_detector(model: Detector, coco: CocoFile, category_ids: Sequence[int | str]) -> dict[str, float]:
+def score_detector(model: Detector, samples: Sequence[Sample], class_names: Sequence[str]) -> dict[str, float]:
     """COCO's AP x 100 for boxes and masks, with truth and predictions both in the upright pictures."""
-    codec, api, scoring = (require(f"pycocotools.{name}", "downstream") for name in ("mask", "coco", "cocoeval"))
 
-    # pycocotools sorts the ids, so they cannot be a mixture of numbers and text.
-    numbers = {key: number for number, key in enumerate(dict.fromkeys([*category_ids, *coco.categories]))}
-
-    def entry(image: int, category: int | str, box: list[float], mask: np.ndarray) -> dict[str, Any]:
+    def entry(image: int, label: int, box: list[float], mask: np.ndarray) -> dict[str, Any]:
         return {
             "image_id": image,
-            "category_id": numbers[category],
+            "category_id": label,
             "bbox": [box[0], box[1], box[2] - box[0], box[3] - box[1]],
             "segmentation": codec.encode(np.asfortranarray(mask, np.uint8)),
             "area": float(mask.sum()),
         }
 
     images, truth, found = [], [], []
-    for i, image in enumerate(progress(coco.images, "Validation")):
-        picture, instances = _upright_instances(image)
+    for i, sample in enumerate(progress(samples, "Validation")):
+        picture = load_picture(sample.path)
         images.append({"id": i, "width": picture.width, "height": picture.height})
-        truth += [entry(i, a["category_id"], a["box"], a["mask"]) | {"iscrowd": a.get("iscrowd", 0)} for a in instances]
+        for one in sample.instances():
+            truth.append(entry(i, class_names.index(one.name), one.box, one.mask) | {"iscrowd": int(one.crowd)})
         out = model.predict(picture)
         for box, label, score, mask in zip(*(out[key] for key in ("boxes", "labels", "scores", "masks"))):
-            found.append(
-                entry(i, category_ids[label - 1], box.tolist(), (mask[0] > 0.5).numpy()) | {"score": float(score)}
-            )
+            found.append(entry(i, int(label), box.tolist(), (mask[0] > 0.5).numpy()) | {"score": float(score)})
 
     def index(annotations: list[dict[str, Any]]) -> Any:
-        dataset = api.COCO()
+        dataset = coco.COCO()
         numbered = [annotation | {"id": i + 1} for i, annotation in enumerate(annotations)]
         dataset.dataset = {
             "images": images,
-            "categories": [{"id": numbers[key]} for key in coco.categories],
+            "categories": [{"id": label} for label in range(1, len(class_names))],
             "annotations": numbered,
         }
         dataset.createIndex()
@@ -164,7 +123,7 @@ def score_detector(model: Detector, coco: CocoFile, category_ids: Sequence[int |
     scores: dict[str, float] = {}
     with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
         for name, kind in (("box", "bbox"), ("mask", "segm")):
-            evaluation = scoring.COCOeval(index(truth), index(found), kind)
+            evaluation = cocoeval.COCOeval(index(truth), index(found), kind)
             evaluation.evaluate()
             evaluation.accumulate()
             evaluation.summarize()

@@ -9,16 +9,17 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field
 
-from ..annotations.annotated import AnnotatedSet, warn_of_unseen
-from ..annotations.coco import count_box_only, find_coco_files, read_coco_file, used_categories
-from ..annotations.labels import NoLabels, labelled_set
-from ..annotations.layouts import read_dataset
+from ..annotations.labels import check_outlined, describe, read_labels
+from ..annotations.layouts import hold_out, read_splits, unpacked
+from ..annotations.records import Reading
+from ..annotations.sample import AnnotatedSet
 from ..configs.checked import BatchSize, Count, CountOrZero, Positive, Share, Size, Whole, Width
 from ..data.identity import identity_of
-from ..errors import XtraError, require
+from ..errors import XtraError
+from ..io.discovery import find_pictures
 from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess, check_square
-from ..io.progress import in_threads, warn
+from ..io.progress import in_threads, say, warn
 from ..models.checkpoints import LAST, describe_model, read_checkpoint, rebuild_model
 from ..models.xtra_vit import XtraVisionTransformer
 from ..training import ranks
@@ -29,18 +30,18 @@ from ..training.loop import Trainer
 from ..training.run import RESULTS, Run
 from ..training.settings import VitSettings
 from ..training.student import build_student, resolve_init
-from .detect import DetectionTask, Detector, Instances, collate_lists, score_detector, with_ids_of
+from .detect import DetectionTask, Detector, Instances, collate_lists, score_detector
 from .segment import SegmentationCrops, SegmentationTask, Segmenter, score_segmenter
 
 WATCH_SIZE = 224
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneSettings(VitSettings):
+class FinetuneSettings(VitSettings, Reading):
     init: Literal["pretrained", "dinov2", "scratch"] = "pretrained"
     channels: Annotated[Count, Field(le=4096)] = 256  # of the pyramid and the heads
     proposals: Width = 512  # regions sampled in each picture, for detection
-    ignore_label: Whole | None = None  # for segmentation
+    ignore_label: Whole | None = None
     labels: str | None = None  # for segmentation, if they are not in the data's folder
     size: Size = 512
     epochs: Count = 20
@@ -82,22 +83,15 @@ def _train(task: ModuleTask, loader: Any, run: Run, description: dict[str, Any],
 
 
 def _masks(root: Path, settings: FinetuneSettings) -> AnnotatedSet:
-    """A data set's own splits; or else labels in any form that `xtra fit --labels` takes, split here."""
-    if settings.labels is not None:
-        return labelled_set(root, Path(settings.labels), settings.ignore_label)
-    has_splits = "train" in find_coco_files(root) or any(root.glob("annotations/*/")) or any(root.glob("ADEChallenge*"))
-    if not has_splits:
-        try:
-            return labelled_set(root, root, settings.ignore_label)
-        except NoLabels:
-            pass
-    data = read_dataset(root, settings.ignore_label) if has_splits else None
-    if data is None or not data.train or data.train[0].read_mask is None:
-        raise XtraError(
-            f"Expected ADE20K's layout in {root}: images/ and annotations/, each with training/ and validation/. "
-            "For labels in another form, pass --labels."
-        )
-    return data
+    """A data set's own splits; or else its labels, or those given apart, split here."""
+    if settings.labels is None:
+        data, labels = read_splits(unpacked(root), settings)
+        check_outlined(labels.samples, root)
+    else:
+        data, labels = None, read_labels(settings.labels, find_pictures([root]), settings)
+    if ranks.rank() == 0:
+        say(describe(labels))
+    return data if data is not None and data.train else hold_out(labels)
 
 
 def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
@@ -119,33 +113,27 @@ def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.dev
 
 
 def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
-    require("pycocotools", "downstream")
-    if settings.ignore_label is not None:
-        warn("ignore_label has no effect on detection.")
-    files = find_coco_files(root)
-    if "train" not in files:
+    data, labels = read_splits(root, settings)
+    if not data.train or not any(sample.shapes for sample in data.train):
         raise XtraError(
-            f"Expected COCO's layout in {root}: annotations/instances_{{train,val}}2017.json and their folders."
+            f"Expected COCO's layout in {root}: annotations/instances_{{train,val}}2017.json and their folders. "
+            "LabelMe's or YOLO's files in train/ and val/ do too."
         )
-    train, test = (read_coco_file(root, files[split]) for split in ("train", "test"))
-    if not any(image.annotations for image in test.images):
-        raise XtraError(f"{files['test']} has no annotations to score.")
-    warn_of_unseen(used_categories(train), used_categories(test))
-    if boxes := count_box_only(train) + count_box_only(test):
+    if not any(sample.shapes for sample in data.test):
+        raise XtraError(f"The validation split of {root} has no annotations to score.")
+    if boxes := sum(shape.kind == "box" for sample in labels.samples for shape in sample.shapes):
         warn(f"{boxes} annotation(s) have no segmentation. Their boxes stand in as masks, also in the mask scores.")
-    test = with_ids_of(train, test)
-    ids = sorted(train.categories, key=lambda key: (isinstance(key, str), key))
-    loader = make_loader(Instances(train, ids), settings, collate_lists)
-    run.use_data(identity_of([files["train"], *(image.path for image in train.images)]))
-    _check_readable([image.path for image in test.images])
+    loader = make_loader(Instances(data.train, data.part_names), settings, collate_lists)
+    run.use_data(identity_of([*data.train_annotations, *(sample.path for sample in data.train)]))
+    _check_readable([sample.path for sample in data.test])
     vit = _backbone(settings, run)
-    watch = _watch(vit, [image.path for image in test.images], run, device)
-    head: dict[str, Any] = {"class_names": ["background", *(train.categories[i] for i in ids)]}
+    watch = _watch(vit, [sample.path for sample in data.test], run, device)
+    head: dict[str, Any] = {"class_names": data.part_names}
     head |= {"channels": settings.channels, "size": settings.size, "proposals": settings.proposals}
     description = describe_model(vit) | {"head": head}
     model = Detector(vit, **head).to(device)
     _train(DetectionTask(model), loader, run, description, watch)
-    return score_detector(model.eval(), test, ids) if ranks.rank() == 0 else None
+    return score_detector(model.eval(), data.test, data.part_names) if ranks.rank() == 0 else None
 
 
 def finetune(

@@ -9,9 +9,11 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.transforms import ColorJitter
 
-from ..annotations.annotated import IGNORE, AnnotatedSet
+from ..annotations.sample import AnnotatedSet
+from ..annotations.shapes import IGNORE
 from ..data.training_sets import SkippingDataset
 from ..errors import require
+from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess
 from ..io.progress import progress
 from ..metrics.clustering import class_ious, contingency
@@ -56,6 +58,7 @@ class SegmentationCrops(SkippingDataset):
     def read(self, index: int) -> tuple[Tensor, Tensor]:
         sample, size = self.data.train[index], self.preprocess.size
         loaded = sample.load()
+        assert loaded.mask is not None
         zoom, x, y, mirror = torch.rand(4).tolist()
         side = min(loaded.picture.size) / (0.75 + 0.75 * zoom)  # of the square, in the picture's pixels
         width, height = (min(side, length) for length in loaded.picture.size)
@@ -65,9 +68,7 @@ class SegmentationCrops(SkippingDataset):
             tuple(max(1, round(v * size / side)) for v in (width, height)),
         )
         picture = loaded.picture.resize((shape[0], shape[1]), Image.Resampling.BICUBIC, box=box)
-        mask = Image.fromarray(self.data.checked_mask(sample, loaded)).resize(
-            picture.size, Image.Resampling.NEAREST, box
-        )
+        mask = Image.fromarray(loaded.mask).resize(picture.size, Image.Resampling.NEAREST, box)
         padding = (0, size - picture.width, 0, size - picture.height)
         pixels = F.pad(self.preprocess.normalize(self.jitter(picture)), padding)
         labels = F.pad(torch.from_numpy(np.array(mask)).long(), padding, value=IGNORE)
@@ -85,7 +86,6 @@ def score_segmenter(model: Segmenter, data: AnnotatedSet) -> dict[str, Any]:
     """IoU x 100 on whole validation pictures, in their own pixels, from one confusion matrix."""
     confusion = np.zeros((len(model.class_names),) * 2)
     for sample in progress(data.test, "Validation"):
-        loaded = sample.load()
-        confusion += contingency(data.checked_mask(sample, loaded), model.predict(loaded.picture), *confusion.shape)
+        confusion += contingency(sample.load_mask(), model.predict(load_picture(sample.path)), *confusion.shape)
     ious = class_ious(confusion, model.class_names, data.ignore_label)
     return {"miou": float(np.mean(list(ious.values()))), "iou": ious}

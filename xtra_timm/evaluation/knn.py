@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..annotations.annotated import AnnotatedSet, check_classes
+from ..annotations.sample import AnnotatedSet, check_classes
 from ..io.progress import progress
 from ..models.loading import ModelSource
 from .vectors import Embedder

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from timm.scheduler import CosineLRScheduler
 from torch import Tensor, nn
 
-from ..annotations.annotated import AnnotatedSet, check_classes
+from ..annotations.sample import AnnotatedSet, check_classes
 from ..io.progress import progress
 from ..models.loading import ModelSource
 from .vectors import Embedder

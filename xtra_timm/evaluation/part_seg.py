@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ..annotations.annotated import AnnotatedSet, Sample
+from ..annotations.sample import AnnotatedSet, Sample
 from ..errors import XtraError
 from ..io.progress import progress
 from ..metrics.clustering import class_ious, contingency
@@ -54,7 +54,7 @@ def evaluate_part_seg(
         torch.manual_seed(0)
         inputs, targets = [], []
         for sample in progress(data.train, "Features"):
-            grid, mask = describe(sample), Image.fromarray(data.checked_mask(sample, sample.load()))
+            grid, mask = describe(sample), Image.fromarray(sample.load_mask())
             centres = np.array(mask.resize((grid.shape[1], grid.shape[0]), Image.Resampling.NEAREST))
             labels = torch.from_numpy(centres).flatten().long()
             known = (labels >= 0).nonzero()[:, 0]
@@ -67,7 +67,7 @@ def evaluate_part_seg(
 
     confusion = np.zeros((count, count))
     for sample in progress(data.test, "Scoring"):
-        mask_array = data.checked_mask(sample, sample.load())
+        mask_array = sample.load_mask()
         predicted = enlarged_argmax(probe(describe(sample)).permute(2, 0, 1), *mask_array.shape)
         confusion += contingency(mask_array, predicted.numpy(), count, count)
     ious = class_ious(confusion, data.part_names, data.ignore_label)

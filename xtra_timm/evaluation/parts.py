@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from sklearn.cluster import KMeans
 
-from ..annotations.annotated import AnnotatedSet, Sample, UprightSample
-from ..annotations.coco_parts import part_name
+from ..annotations.labels import without_side
+from ..annotations.sample import AnnotatedSet, Sample, UprightSample
 from ..errors import XtraError
 from ..io.progress import progress
 from ..metrics.clustering import ari, class_ious, contingency, match_parts, nmi
@@ -62,7 +62,9 @@ def score_labels(
     table = np.zeros((len(data.part_names), count))
     for sample in progress(data.test, "Scoring"):
         loaded = sample.load()
-        table += contingency(data.checked_mask(sample, loaded), label(sample, loaded), *table.shape)
+        if loaded.mask is None:
+            raise XtraError(f"Scoring parts needs keypoints or masks, and the {data.layout} layout has neither.")
+        table += contingency(loaded.mask, label(sample, loaded), *table.shape)
     if not table[1:].any():
         raise XtraError("No pixel is annotated as a part, so there is nothing to score.")
     scores: dict[str, Any] = {"nmi": 100 * nmi(table), "ari": 100 * ari(table)}
@@ -79,7 +81,7 @@ def score_labels(
 def _score_by_name(table: np.ndarray, data: AnnotatedSet, names: Sequence[str]) -> dict[str, Any]:
     """IoU with the parts of the same name. Where the data merges left and right, so does this."""
     places = {name: i for i, name in enumerate(data.part_names)}
-    found = [0] + [places.get(name, places.get(part_name(name, merge_sides=True))) for name in names[1:]]
+    found = [0] + [places.get(name, places.get(without_side(name))) for name in names[1:]]
     if all(place is None for place in found[1:]):
         return {}
     confusion = np.zeros((len(table) + 1, len(table) + 1))  # the last column is for names that the data lacks

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 from PIL import Image, ImageOps
 
-from ..annotations.annotated import AnnotatedSet, Sample, check_classes
 from ..annotations.layouts import read_dataset
+from ..annotations.sample import AnnotatedSet, Sample, check_classes
 from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess
 from ..io.progress import in_threads

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from ..annotations.annotated import AnnotatedSet
+from ..annotations.sample import AnnotatedSet
 from ..data.augment import dino_view
 from ..errors import UnreadablePicture, XtraError
 from ..io.pictures import load_picture

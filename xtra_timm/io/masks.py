@@ -1,7 +1,9 @@
-"""Mask files: one label for each pixel."""
+"""Mask files: one value or colour for each pixel. Transparency and soft edges get their meaning here."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import os
+from collections.abc import Collection
+from itertools import combinations
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -10,50 +12,76 @@ from ..errors import XtraError, first_line
 from .pictures import open_header, orientation_of, turn_upright
 
 MASK_EXTENSIONS = (".png", ".tif", ".tiff", ".bmp", ".gif")
-# Pillow stretches grey values of 2 and 4 bits to 0-255.
-STRETCH = {"L;2": 85, "L;4": 17}
+CLEAR = -(1 << 30)  # the value of a pixel that nobody has painted
+GREY = 0x010101
+STRETCH = {"L;2": 85, "L;4": 17}  # Pillow stretches grey values of 2 and 4 bits to 0-255
 FLAT_SHARE = 0.75
+SMALL_VALUES = 32  # greys below this count classes; nobody paints with them
+SAME_PAINT = 12  # as a distance in RGB
+BLEND_ERROR = 24  # how far a blend may lie from the line between its two paints
 
 
-def _raw_mode(image: Image.Image) -> str:
-    """How the file stores its samples, in Pillow's words. Known only until it is loaded."""
-    tiles = getattr(image, "tile", None)
-    arguments = tiles[0].args if tiles else ""
-    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+class Mask(NamedTuple):
+    values: np.ndarray  # [H, W]: grey values, a palette's indices, or colours as 0xRRGGBB; or CLEAR
+    kind: Literal["grey", "palette", "colour", "deep"]  # the last has values beyond 0-255, which are no greys
+    palette: np.ndarray  # [256]: the colour of each grey value or index
+
+    def colours_of(self, values: np.ndarray) -> np.ndarray:
+        if self.kind in ("colour", "deep"):
+            return values
+        return np.where(values == CLEAR, CLEAR, self.palette[values.clip(min=0)])
 
 
-def _read_values(path: Path, colours: bool) -> np.ndarray:
-    with path.open("rb") as file:
-        image = open_header(file)
-        raw_mode = _raw_mode(image)
-        if image.format in ("JPEG", "MPO"):
-            raise ValueError("it is a JPEG, which changes values; save masks as PNG")
-        if ";16" in raw_mode and len(image.getbands()) > 1:
-            raise ValueError("it has several channels of 16 bits; save it with one")
-        image.load()
-        values = np.asarray(turn_upright(image, orientation_of(image)))
-    if values.ndim == 3:
-        channels = values[..., :1] if image.mode in ("LA", "PA") else values[..., :3]
-        if (channels == channels[..., :1]).all():
-            values = channels[..., 0]
-        elif colours:
-            values = channels.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1])
-        else:
-            raise ValueError("it holds colours; expected one label for each pixel (a grey or palette PNG)")
+def _packed(rgb: np.ndarray) -> np.ndarray:
+    return rgb.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+
+
+def _channels(colours: np.ndarray) -> np.ndarray:
+    return (colours[..., None] >> np.array([16, 8, 0]) & 255).astype(np.float32)
+
+
+def decode_mask(image: Image.Image, stretch: int = 1) -> Mask:
+    """A pixel is clear if it is less than half as opaque as the most opaque one."""
+    values, palette = np.asarray(image), np.arange(256, dtype=np.int32) * GREY
+    kind: Literal["grey", "palette", "colour", "deep"] = "grey"
+    if image.mode in ("P", "PA"):
+        kind, entries = "palette", _packed(np.reshape(image.getpalette() or [], (-1, 3)))
+        palette[: len(entries)] = entries
+    if image.mode in ("LA", "PA"):
+        values = values[..., 0]
+    elif values.ndim == 3:
+        rgb = np.asarray(image.convert("RGB"))
+        is_grey = (rgb == rgb[..., :1]).all()
+        kind, values = ("grey", rgb[..., 0]) if is_grey else ("colour", _packed(rgb))
     if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
         raise ValueError("it holds values that are not whole numbers")
-    return values.astype(np.int32) // STRETCH.get(raw_mode[:3], 1)
+    values = values.astype(np.int32) // stretch
+    if kind == "grey" and not 0 <= values.min() <= values.max() <= 255:
+        kind = "deep"
+    if image.has_transparency_data:
+        alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+        values[alpha <= alpha.max() // 2] = CLEAR
+    return Mask(values, kind, palette)
 
 
-def read_mask(path: Path, colours: bool = False) -> np.ndarray:
-    """A mask file's own values `[H, W]`, at any bit depth, turned by its own EXIF orientation if it has one.
+def _read(file: IO[bytes]) -> Mask:
+    image = open_header(file)
+    tiles = getattr(image, "tile", None)  # how the samples are stored, which is known only until they are loaded
+    arguments = tiles[0].args if tiles else ""
+    raw_mode = str(arguments[0] if isinstance(arguments, tuple) else arguments)
+    if image.format in ("JPEG", "MPO"):
+        raise ValueError("it is a JPEG, which changes values; save masks as PNG")
+    if ";16" in raw_mode and len(image.getbands()) > 1:
+        raise ValueError("it has several channels of 16 bits; save it with one")
+    image.load()
+    return decode_mask(turn_upright(image, orientation_of(image)), STRETCH.get(raw_mode[:3], 1))
 
-    Args:
-        path: A grey or palette picture. A palette gives its indices.
-        colours: Take a colour picture too, and give each pixel as 0xRRGGBB. One that is all grey gives its grey values.
-    """
+
+def read_mask(path: os.PathLike[str]) -> Mask:
+    """A mask file's own values, at any bit depth, turned by its own EXIF orientation if it has one."""
     try:
-        return _read_values(path, colours)
+        with open(path, "rb") as file:
+            return _read(file)
     except MemoryError:
         raise XtraError(f"Cannot read the annotation {path}: there is not enough memory for it.") from None
     except Exception as error:  # decoders report damage with exceptions of every type
@@ -61,55 +89,78 @@ def read_mask(path: Path, colours: bool = False) -> np.ndarray:
         raise XtraError(f"Cannot read the annotation {path}: {reason}.") from error
 
 
-def values_in(mask: np.ndarray) -> frozenset[int]:
+def values_in(values: np.ndarray) -> frozenset[int]:
     """The distinct values of a mask. Only the first pixel of each run is looked at, which is far quicker."""
-    flat = mask.ravel()
+    flat = values.ravel()
     starts = flat[1:][flat[1:] != flat[:-1]]
     return frozenset([int(flat[0]), *np.unique(starts).tolist()])
 
 
-def looks_like_mask(path: Path, colours: bool) -> bool:
-    """Whether a picture is a few flat regions, as no photo is."""
+def solid_values(values: np.ndarray) -> list[int]:
+    """The values that fill 3 x 3 pixels somewhere, as the shades of an edge do not. The commonest is first."""
+    from scipy import ndimage  # here, so that finding pictures does not wait for it
+
+    inner = values[ndimage.maximum_filter(values, 3) == ndimage.minimum_filter(values, 3)]
+    solid, counts = np.unique(inner, return_counts=True)
+    return solid[np.argsort(-counts)].tolist()
+
+
+def _unblend(mask: Mask, soft: np.ndarray, paints: dict[int, np.ndarray]) -> np.ndarray | None:
+    """For each `soft` pixel, the greater of the two paints that it blends; or None, if these are no blends."""
+    from scipy import ndimage
+
+    shades = _channels(mask.colours_of(mask.values[soft]))
+    nearby = {value: ndimage.maximum_filter(mask.values == value, 9)[soft] for value in paints}
+    errors, chosen = np.full(len(shades), np.inf), mask.values[soft]
+    for first, second in combinations(paints, 2):
+        start, step = paints[first], paints[second] - paints[first]
+        share = ((shades - start) @ step / max(step @ step, 1)).clip(0, 1)
+        error = np.linalg.norm(start + share[:, None] * step - shades, axis=1)
+        error += BLEND_ERROR * (2 - nearby[first].astype(int) - nearby[second])
+        chosen = np.where(error < errors, np.where(share < 0.5, first, second), chosen)
+        errors = np.minimum(error, errors)
+    # Where three paints meet, or along a thin stroke, the fit is worse.
+    return chosen if np.median(errors) <= BLEND_ERROR and np.quantile(errors, 0.97) <= 3 * BLEND_ERROR else None
+
+
+def harden(mask: Mask, named: Collection[int] = ()) -> Mask:
+    """Give each shade of a soft edge to the paint that it has most of. The `named` values are never shades."""
+    present = values_in(mask.values)
+    unnamed = present - {*named, CLEAR}
+    counts_classes = mask.kind == "grey" and max(present - {255}, default=0) < SMALL_VALUES
+    if mask.kind == "deep" or counts_classes or len(unnamed) < 2 or len(present) < 4:
+        return mask
+    solid = solid_values(mask.values)
+    thin = unnamed - {*solid}
+    if len(thin) < 2 or len(solid) > SMALL_VALUES or (mask.kind != "colour" and len(thin) < len(solid)):
+        return mask
+    paints: dict[int, np.ndarray] = {}
+    for value in [*sorted(present - unnamed), *solid]:
+        rgb = _channels(mask.colours_of(np.array(value)))
+        others = [paint for other, paint in paints.items() if other != CLEAR]
+        if value not in unnamed or all(np.linalg.norm(rgb - paint) > SAME_PAINT for paint in others):
+            paints[value] = rgb
+    soft = ~np.isin(mask.values, list(paints))
+    if (chosen := _unblend(mask, soft, paints)) is None:
+        return mask
+    values = mask.values.copy()
+    values[soft] = chosen
+    return mask._replace(values=values)
+
+
+def painted(image: Image.Image) -> np.ndarray:
+    """The pixels `[H, W]` of a mask of one object: what is not clear, or else what is not 0."""
+    values = harden(decode_mask(image)).values
+    return values != (CLEAR if (values == CLEAR).any() else 0)
+
+
+def looks_like_mask(path: os.PathLike[str], colours: bool) -> bool:
+    """Whether a picture is a few flat regions, as no photo is. One in colour counts only with `colours`."""
     try:
-        mask = read_mask(path, colours)
+        mask = read_mask(path)
     except XtraError:
         return False
-    same_as_neighbour = mask[:, 1:] == mask[:, :-1]
-    is_flat = same_as_neighbour.sum() >= FLAT_SHARE * mask.size
-    return bool(is_flat) and len(values_in(mask)) < 256
-
-
-def read_colours(path: Path) -> np.ndarray:
-    """A mask's colours `[H, W]` as 0xRRGGBB, through its palette if it has one. What is transparent is black."""
-    read_mask(path, colours=True)  # for its refusals
-    with path.open("rb") as file:
-        image = open_header(file)
-        image.load()
-        pixels = np.asarray(turn_upright(image.convert("RGBA"), orientation_of(image))).astype(np.int32)
-    return (pixels[..., :3] @ np.array([1 << 16, 1 << 8, 1], np.int32)) * (pixels[..., 3] > 0)
-
-
-def is_in_colour(path: Path) -> bool:
-    """Whether a mask is neither grey nor a palette picture."""
-    if read_mask(path, colours=True).max() < 256:  # grey, or nothing but blue
-        with path.open("rb") as file:
-            image = open_header(file)
-            return image.mode.startswith("RGB") and image.getchannel("R").tobytes() != image.getchannel("B").tobytes()
-    with path.open("rb") as file:
-        return open_header(file).mode.startswith("RGB")
-
-
-def palettes_differ(paths: Sequence[Path]) -> bool:
-    """Whether an index has different colours in two masks, as after a PNG optimiser. The colours then count."""
-    known: dict[int, tuple[int, ...]] = {}
-    for path in paths:
-        with path.open("rb") as file:
-            image = open_header(file)
-            if image.mode != "P":
-                continue
-            palette = image.getpalette() or []
-            for index in values_in(np.asarray(image)):
-                colour = tuple(palette[3 * index : 3 * index + 3])
-                if known.setdefault(index, colour) != colour:
-                    return True
-    return False
+    same_as_neighbour = mask.values[:, 1:] == mask.values[:, :-1]
+    if same_as_neighbour.sum() < FLAT_SHARE * mask.values.size or (mask.kind == "colour" and not colours):
+        return False
+    return len(values_in(mask.values)) < 256 or len(values_in(harden(mask).values)) < 256

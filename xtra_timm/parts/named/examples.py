@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ...annotations.annotated import IGNORE
+from ...annotations.shapes import IGNORE
 from ...io.preprocess import Preprocess
 from ...layers.naming import CELLS
 from ...models.xtra_vit import XtraVisionTransformer

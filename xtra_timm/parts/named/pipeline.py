@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from ...annotations.labels import Labels, read_labels
+from ...annotations.labels import Labels, describe, read_labels
+from ...annotations.records import Reading
 from ...errors import XtraError, some
 from ...io.discovery import Found, find_all_pictures
+from ...io.pictures import load_picture
 from ...io.progress import progress, say, warn
 from ...metrics.clustering import class_ious
 from ...models.device import resolve_device
@@ -40,7 +42,7 @@ def _examples(model: XtraVisionTransformer, labels: Labels, size: int) -> list[l
         say(f"Using {MAX_LABELLED} of the {len(samples)} labelled pictures. `xtra finetune segment` can use all.")
         samples = [samples[i] for i in torch.randperm(len(samples))[:MAX_LABELLED].tolist()]
     for sample in samples:
-        sample.load()  # so that a bad one is refused before the long work
+        load_picture(sample.path)  # so that a bad one is refused before the long work
     mirrors, count, pictures = mirror_parts(labels.names), max(2, MAX_EXAMPLES // len(samples)), []
     for sample in progress(samples, "Labelled pictures"):
         picture, mask, _, _ = sample.load()
@@ -63,26 +65,27 @@ def fit_labels(
     *,
     size: int = 448,
     seed: int = 0,
-    ignore_label: int | None = None,
     device: str | torch.device | None = None,
     advise: bool = True,
+    **reading: Any,
 ) -> Taught:
     """A new model whose maps are the labelled parts, with its scores and the pictures most worth labelling next.
 
     Args:
         pictures: A folder, or several files and folders. Only the labelled ones and a small sample are read.
-        labels: COCO JSON, LabelMe's JSON, or a folder of those or of masks, for any few of the pictures.
+        labels: A file or a folder of COCO's, LabelMe's or YOLO's labels or of masks, for any few of the pictures.
         model: An XTRA model or a plain timm ViT, or the name of one. It is left as it is.
         size: The short side at which pictures are read, now and when the model is used.
         seed: For the choice of exemplars and of the sample.
-        ignore_label: A mask value, or a COCO category's id, to leave out.
         device: By default a GPU if there is one.
         advise: Whether to spend time on the scores and on choosing pictures.
+        **reading: The flags of `xtra fit` that settle how labels are read, such as `ignore_label=255`.
     """
     found = find_all_pictures(pictures)
-    known = read_labels(labels, found, ignore_label)
+    known = read_labels(labels, found, Reading(**reading))
     check_names(known.names, known.values)
     opened, count = open_model(model), len(known.names)
+    say(describe(known))
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed)
         plain = with_naming(opened.as_vit()).to(resolve_device(device))

@@ -3,7 +3,7 @@ import pytest
 from helpers import figure, oriented, save, write_ade20k, write_coco, write_coco_split, write_cub, write_image_folder
 
 from xtra_timm import XtraError
-from xtra_timm.annotations.annotated import IGNORE, Sample
+from xtra_timm.annotations.sample import IGNORE, Sample
 from xtra_timm.evaluation import read_dataset
 
 

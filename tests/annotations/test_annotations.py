@@ -10,12 +10,12 @@ import pytest
 from helpers import figure, oriented, save, write_ade20k, write_coco, write_coco_split, write_cub, write_image_folder
 from PIL import Image
 from pycocotools import mask as codec
+from xtra_timm.annotations.coco_parts import read_part_polygons
 
 from xtra_timm import XtraError
-from xtra_timm.annotations.annotated import IGNORE, check_classes
 from xtra_timm.annotations.class_lists import read_class_list
 from xtra_timm.annotations.coco import find_coco_files
-from xtra_timm.annotations.coco_parts import read_part_polygons
+from xtra_timm.annotations.sample import IGNORE, check_classes
 from xtra_timm.evaluation import read_dataset
 from xtra_timm.io.discovery import find_pictures
 

@@ -1,0 +1,162 @@
+"""Finding the label files in a folder, and handing them to the reader of their format."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from ..errors import XtraError
+from ..io.discovery import CLUTTER, EXTENSIONS, MASK_WORDS, Found
+from ..io.files import read_text
+from ..io.masks import MASK_EXTENSIONS, looks_like_mask, read_mask
+from ..io.progress import warn
+from . import masks, yolo
+from .coco import OUR_DESCRIPTION, read_coco
+from .labelme import read_labelme
+from .matching import PictureFinder
+from .records import Contents, Reading, parse_json
+from .splits import split_words
+
+FORMATS = ("coco", "labelme", "yolo", "masks")
+EXPECTED = "COCO's or LabelMe's JSON, YOLO's text files, or masks named after the pictures"
+ROLE = re.compile(rf"([\W_]+({MASK_WORDS}|colou?r)[a-z]*)+$|^({MASK_WORDS})[a-z]*[\W_]+", re.IGNORECASE)
+# The folders of an export that hold no masks of parts, and those that hold neither them nor the photos.
+PHOTO_FOLDERS = re.compile(r"images|JPEGImages")
+VIEW_FOLDERS = re.compile(r"Segmentation(Object.*|.*Visualization)|Visualization")
+
+
+class NoLabels(XtraError):
+    """Nothing in a folder is a label."""
+
+
+def _files_below(source: Path) -> Iterator[Path]:
+    seen = set()
+    for folder, folders, names in os.walk(source, followlinks=True):
+        is_new = os.path.realpath(folder) not in seen
+        seen.add(os.path.realpath(folder))
+        skipped = [
+            name for name in folders if name[0] == "." or name.lower() in CLUTTER or VIEW_FOLDERS.fullmatch(name)
+        ]
+        folders[:] = [name for name in folders if is_new and name not in skipped]
+        yield from (Path(folder, name) for name in names if is_new and name[0] != ".")
+
+
+def _json_format(file: Path) -> str | None:
+    text = read_text(file)
+    if re.search(r'"shapes"\s*:\s*\[', text):
+        return "labelme"
+    if re.search(r'"(images|annotations)"\s*:\s*\[', text) and text.lstrip().startswith("{"):
+        return "coco"
+    parse_json(file)  # an empty or damaged file may have held labels
+    return None
+
+
+class Source:
+    """A label file, or a folder that holds some, with the pictures that they may belong to."""
+
+    def __init__(self, path: Path, pictures: Sequence[Found], reading: Reading) -> None:
+        if not path.exists():
+            raise XtraError(f"No such file or folder: {path}.")
+        self.path, self.reading = path, reading
+        self.folder = path if path.is_dir() else path.parent
+        self.pictures = [found for found in pictures if not any(map(VIEW_FOLDERS.fullmatch, found.relative.parts))]
+        self.finder = PictureFinder(self.pictures)
+        patterns = [word for word in reading.only if word not in FORMATS]
+        files = sorted(_files_below(path)) if path.is_dir() else [path]
+        self.files = [file for file in files if not patterns or any(map(file.match, patterns))]
+        self._json_format = functools.cache(_json_format)
+
+    def _picture_names(self, file: Path) -> list[str]:
+        """As in a.png, a.jpg.png and a_mask.png for a.jpg. The ending .txt stands for any."""
+        folder = PurePosixPath(*file.parent.relative_to(self.folder).parts)
+        stems = dict.fromkeys(filter(None, [file.stem, ROLE.sub("", file.stem)]))
+        names = [str(folder / (stem if Path(stem).suffix.lower() in EXTENSIONS else f"{stem}.txt")) for stem in stems]
+        return [name for name in names if self.finder.candidates(name)]
+
+    def _lists(self, folder: Path, names: Sequence[str]) -> list[Path]:
+        """The nearest lists: in `folder`, on the way up to the source, or in the folder above that.
+
+        A split's folder does not count as a step, so annotations/training/ finds the list beside annotations/.
+        """
+        if self.reading.classes is not None:
+            return [Path(self.reading.classes)]
+        steps = len(folder.relative_to(self.folder).parts) + 1 + bool(split_words(self.folder.absolute().name))
+        places = (Path(os.path.normpath(folder / ("../" * step))) for step in range(steps + 1))
+        nearest = ([place / name for name in names if (place / name).is_file()] for place in places)
+        return next(filter(None, nearest), [])
+
+    def _masks(self, files: Sequence[Path]) -> list[Path]:
+        """The files that are not among the photos, if they are named after one."""
+        photos = {found.path.resolve() for found in self.pictures}
+        lossless = [file for file in files if file.suffix.lower() in MASK_EXTENSIONS]
+        outside = [f for f in lossless if f.resolve() not in photos or self._has_namesake(f)]
+        candidates = [
+            f for f in outside if not any(map(PHOTO_FOLDERS.fullmatch, f.relative_to(self.folder).parts[:-1]))
+        ]
+        named = [file for file in candidates if self._picture_names(file)]
+        return candidates if any(looks_like_mask(file, colours=True) for file in named) else []
+
+    def _has_namesake(self, file: Path) -> bool:
+        """Whether one of the photos is in truth the mask of another."""
+        namesakes = {
+            found.path.resolve() for name in self._picture_names(file) for found in self.finder.candidates(name)
+        }
+        return bool(namesakes - {file.resolve()}) and looks_like_mask(file, colours=True)
+
+    def _yolo(self, files: Sequence[Path]) -> list[Path]:
+        texts = [file for file in files if file.suffix.lower() == ".txt" and file.name not in masks.LISTS]
+        texts = [file for file in texts if not file.name.lower().startswith(("readme", "license"))]
+        with_rows = {
+            file for file in texts if yolo.ROW.search(file.read_bytes()[:400].decode("latin-1").replace("\0", ""))
+        }
+        named = [file for file in texts if file in with_rows or self._picture_names(file)]
+        return named if any(self._picture_names(file) for file in with_rows) or self.path in with_rows else []
+
+    def _of_format(self, name: str, files: Sequence[Path]) -> list[Path]:
+        if name in ("coco", "labelme"):
+            return [file for file in files if file.suffix.lower() == ".json" and self._json_format(file) == name]
+        return self._yolo(files) if name == "yolo" else self._masks(files)
+
+    def _is_draft(self, file: Path) -> bool:
+        """Whether `xtra parts` wrote it."""
+        if file.suffix == ".json":
+            with file.open("rb") as stream:
+                return OUR_DESCRIPTION.encode() in stream.read(100)
+        return file.name.endswith(masks.OURS)
+
+    def find(self) -> tuple[str, list[Path]]:
+        """The format and its files. The model's own drafts count only where the user has drawn nothing."""
+        formats = [name for name in FORMATS if name in self.reading.only] or list(FORMATS)
+        drawn = [file for file in self.files if not self._is_draft(file)]
+        found = {name: files for name in formats if (files := self._of_format(name, drawn))}
+        if len(found) > 1:
+            kinds = " and ".join(f"{name} ({files[0]})" for name, files in found.items())
+            choices = " or ".join(f"--only {name}" for name in found)
+            raise XtraError(f"{self.path} holds labels in several formats: {kinds}. Choose with {choices}.")
+        for name in formats:
+            if files := found.get(name) or ([] if found else self._of_format(name, self.files)):
+                return name, files
+        photos = {found.path.resolve() for found in self.pictures}
+        for file in self.files:
+            if file.suffix.lower() in EXTENSIONS and file.resolve() not in photos and self._picture_names(file):
+                read_mask(file)  # which says why it is no mask
+                return "masks", self._masks(self.files) or [file]
+        raise NoLabels(f"There are no labels for these pictures in {self.path}. Expected {EXPECTED}.")
+
+    def read(self, format_name: str, files: Sequence[Path]) -> Contents:
+        if format_name == "coco":
+            return read_coco(files, self.reading)
+        if format_name == "labelme":
+            return read_labelme(files)
+        if format_name == "yolo":
+            names = {file: file.relative_to(self.folder).as_posix() for file in files}
+            lists = self._lists(files[0].parent, yolo.LISTS) or sorted(self.folder.glob("*.y*ml"))
+            return yolo.read_yolo(names, lists, self.reading)
+        own = {file.resolve() for file in files}
+        self.finder = PictureFinder([found for found in self.pictures if found.path.resolve() not in own])
+        named = {file: names[:1] for file in files if (names := self._picture_names(file))}
+        if strays := [file for file in files if file not in named]:
+            warn(f"{len(strays)} mask(s), such as {strays[0]}, are named after none of the pictures, and are left out.")
+        folders = {file.parent for file in named}
+        return masks.read_masks(named, {folder: self._lists(folder, masks.LISTS) for folder in folders}, self.reading)

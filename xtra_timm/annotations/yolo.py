@@ -1,0 +1,67 @@
+"""YOLO's segmentation format: a text file for each picture, with a class and a polygon in fractions on each line."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from ..errors import XtraError, first_line
+from ..io.files import read_text
+from .class_lists import read_class_list
+from .records import Contents, Reading, Record, plain_name
+from .shapes import VOID, Shape, corners
+
+LISTS = ("data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names")
+ROW = re.compile(r"^\s*\d+(\.0*)?([ \t,;]+[-+.\deE]+){4}", re.MULTILINE)
+
+
+def _read_names(path: Path) -> dict[int, str]:
+    if path.suffix not in (".yaml", ".yml"):
+        return {row.value or 0: row.name for row in read_class_list(path).numbered(0)}
+    try:
+        content = yaml.load(read_text(path), yaml.BaseLoader)  # all as text, so that a part may be called "on"
+        names = content["names"]
+        pairs = enumerate(names) if isinstance(names, list) else names.items()
+        table = {int(number): name.strip() for number, name in pairs}
+    except (yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError) as error:
+        raise XtraError(f"{path} has no `names` that list the classes: {first_line(error)}.") from None
+    if "kpt_shape" in content:
+        raise XtraError(f"{path} describes keypoints, and this needs outlines. Export for segmentation.")
+    if content.get("nc", str(len(table))) != str(len(table)):
+        raise XtraError(f"{path} has nc: {content['nc']}, but {len(table)} names.")
+    return table
+
+
+def _shape(line: str, names: Mapping[int, str] | None, ignored: int | None, where: str) -> Shape:
+    try:
+        number, *values = map(float, line.split())
+    except ValueError:
+        raise XtraError(f"{where}: expected numbers with spaces between; got {line.strip()[:60]!r}.") from None
+    if len(values) < 4 or len(values) % 2 or not number.is_integer():
+        raise XtraError(f"{where}: expected a class and then pairs of x and y; got {len(values) + 1} numbers.")
+    points = np.reshape(values, (-1, 2))
+    if not (np.abs(points - 0.5) < 1).all():
+        raise XtraError(f"{where}: YOLO's x and y are fractions of the picture's sides, from 0 to 1.")
+    if names is not None and number not in names and number != ignored:
+        raise XtraError(f"{where} has class {number:.0f}, which the list of classes lacks.")
+    name = VOID if number == ignored else f"{number:.0f}" if names is None else plain_name(names[int(number)])
+    if len(points) == 2:  # a box's centre and size
+        return Shape(name, "box", [corners(points[0] - points[1] / 2, points[0] + points[1] / 2)], (1, 1))
+    return Shape(name, "outline", [points], (1, 1))
+
+
+def read_yolo(files: Mapping[Path, str], lists: Sequence[Path], reading: Reading) -> Contents:
+    """`files` gives each its picture's name. Of the `lists`, the first names the classes."""
+    names = _read_names(lists[0]) if lists else None
+    records = []
+    for file, picture_name in files.items():
+        lines = enumerate(read_text(file).split("\n"), start=1)
+        rows = {f"{file}, line {number}": line for number, line in lines if line.partition("#")[0].strip()}
+        shapes = [_shape(line, names, reading.ignore_label, where) for where, line in rows.items()]
+        records.append(Record(file, [picture_name], upright=True, shapes=shapes))
+    if names is None:
+        return Contents(records, sorted({name for record in records for name in record.names} - {VOID}, key=int))
+    listed = [plain_name(name) for number, name in sorted(names.items()) if number != reading.ignore_label]
+    return Contents(records, listed, lists=[lists[0]])
