@@ -159,17 +159,17 @@ def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int 
     if strays:
         warn(f"{len(strays)} annotation(s) of {file} are left out: it lists no image id such as {strays[0]!r}.")
     records = []
-    for key, image in images.items():
+    for image in images.values():
         picture_names = [image.file_name, *filter(None, [_field(image.extra, "name", str)])]
-        size = _size(image) or next((shape.canvas for shape in shapes[key] if shape.canvas), None)
+        size = _size(image) or next((shape.canvas for shape in shapes[image.id] if shape.canvas), None)
         upright = from_studio or image.upright is True or None
-        records.append(Record(file, picture_names, size, upright, shapes[key], either_size=from_studio))
+        records.append(Record(file, picture_names, size, upright, shapes[image.id], either_size=from_studio))
     return records, names
 
 
 def read_coco(files: Sequence[Path], reading: Reading) -> Contents:
     """Categories are matched between files by name, since their ids may differ."""
-    records, names, ignored = [], [], set()
+    records, names, ignored = [], [], set[str]()
     for file in files:
         some_records, categories = _read_file(file, reading.ignore_label)
         records += some_records

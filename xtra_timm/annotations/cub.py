@@ -45,10 +45,10 @@ def _fit_to_pictures(samples: list[Sample]) -> list[Sample]:
     for sample, header in zip(samples, headers):
         assert sample.keypoints is not None
         size = np.inf if header is None else np.array(header.size if sample.upright else header.stored_size)
-        outside = ((sample.keypoints < -1) | (sample.keypoints > size + 1)).any(axis=1)
+        outside = np.any((sample.keypoints < -1) | (sample.keypoints > size + 1), axis=1, keepdims=True)
         if outside.any():
             misfits.append(sample.path)
-            sample = dataclasses.replace(sample, keypoints=np.where(outside[:, None], np.nan, sample.keypoints))
+            sample = dataclasses.replace(sample, keypoints=np.where(outside, np.nan, sample.keypoints))
         fitted.append(sample)
     if len(misfits) > len(samples) / 2:
         raise XtraError(f"Most pictures, such as {misfits[0]}, have keypoints outside them. Were they resized?")

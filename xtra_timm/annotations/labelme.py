@@ -79,11 +79,11 @@ def _record(file: Path) -> Record:
     return Record(
         file,
         [file.name, *filter(None, [content.imagePath])],
-        size or (shown and shown.size),
+        size if shown is None else size or shown.size,
         upright=True,
         shapes=[_shape(shape, size, file) for shape in content.shapes],
         complete=any(plain_name(name) == BACKGROUND and ticked for name, ticked in (content.flags or {}).items()),
-        glimpse=shown and glimpse_of(shown),
+        glimpse=None if shown is None else glimpse_of(shown),
     )
 
 

@@ -16,7 +16,7 @@ from ..io.progress import in_threads
 from .matching import Pair, drawn_upright, pair_up
 from .records import Reading, Record
 from .sample import Sample
-from .shapes import BACKGROUND, IGNORE, VOID, Size, outlines_a_part, paint
+from .shapes import BACKGROUND, IGNORE, VOID, Size, paint
 from .sources import Source
 
 MAX_COUNTED = 300  # masks, for the shares that are printed
@@ -49,9 +49,9 @@ def _sample(pair: Pair, labels: Mapping[str, int], names: Sequence[str], upright
     record = pair.record
     if record.read_mask is not None:
         return Sample(pair.picture, read_mask=partial(_stretched_mask, record, labels), upright=upright)
-    sparse = bool(record.shapes) and not record.complete and not outlines_a_part(record.shapes)
+    sparse = not record.rest_is_background or any(shape.kind == "mark" for shape in record.shapes)
     of_parts = [shape._replace(name=names[labels[shape.name]]) for shape in record.shapes if labels[shape.name] > 0]
-    read_mask = partial(paint, record.shapes, labels, IGNORE if sparse else 0)
+    read_mask = partial(paint, record.shapes, labels, 0 if record.rest_is_background else IGNORE)
     return Sample(pair.picture, read_mask=read_mask, shapes=of_parts, upright=upright, sparse=sparse)
 
 
@@ -88,7 +88,7 @@ def read_labels(source: str | os.PathLike[str], pictures: Sequence[Found], readi
     found = Source(Path(source), pictures, reading or Reading())
     labels = join(found, *found.find(), all_names=False)
     check_outlined(labels.samples, found.path)
-    if all(sample.sparse for sample in labels.samples) and not any(0 in used for used in labels.used):
+    if any(sample.sparse for sample in labels.samples) and not any(0 in used for used in labels.used):
         raise XtraError(f"The points and lines in {source} show no background. Add some with the label 'background'.")
     return labels._replace(names=[BACKGROUND if labels.names[0] == "0" else labels.names[0], *labels.names[1:]])
 

@@ -15,8 +15,18 @@ from .class_lists import ClassList, read_class_list
 from .records import Contents, Reading, Record, plain_name
 from .shapes import BACKGROUND, VOID
 
-LISTS = ("labelmap.txt", "label_colors.txt", "class_dict.csv", "_classes.csv", "classes.csv", "objectInfo150.txt")
-LISTS += ("classes.txt", "class_names.txt", "label_names.txt", "labels.txt")
+LISTS = (
+    "labelmap.txt",
+    "label_colors.txt",
+    "class_dict.csv",
+    "_classes.csv",
+    "classes.csv",
+    "objectInfo150.txt",
+    "classes.txt",
+    "class_names.txt",
+    "label_names.txt",
+    "labels.txt",
+)
 OURS = ".labels.png"
 WHITES = frozenset((255, 65535))
 WHITE, VOC_VOID = 0xFFFFFF, 0xE0E0C0
@@ -38,7 +48,7 @@ def _survey(path: Path, class_list: ClassList | None) -> _Survey:
     mask, rows = read_mask(path), class_list.numbered(0) if class_list else []
     present = np.array(sorted(values_in(mask.values)))
     listed = np.isin(mask.colours_of(present), [row.colour for row in rows if row.colour is not None])
-    listed |= np.isin(present, [row.value for row in rows if row.colour is None]) | path.name.endswith(OURS)
+    listed |= np.isin(present, [row.value or 0 for row in rows if row.colour is None]) | path.name.endswith(OURS)
     named = frozenset(present[listed].tolist())
     values = harden(mask, named).values
     present = np.array(sorted(values_in(values)))

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from itertools import takewhile
+from pathlib import Path, PurePath, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -24,6 +25,7 @@ LABEL_STUDIO = re.compile(r"[0-9a-f]{8}(-|__)(?P<stem>.+)")
 MOVES = re.compile(
     r"^\* .*(crop|til(e|ing)|flip|rotat|shear|mosaic|isolate|edges\)|\(fill)", re.IGNORECASE | re.MULTILINE
 )
+CONTAINERS = re.compile(r"(jpeg)?images|labels|masks|annotations|segmentation\w+|yolo|labelme", re.IGNORECASE)
 ALIKE = 0.95
 USE_THE_EXPORT = "Give the export's own pictures in place of yours"
 
@@ -51,6 +53,11 @@ def _likeness(glimpse: np.ndarray, picture: Path) -> float:
 
 def _as_path(name: str) -> PurePosixPath:
     return PurePosixPath(name.replace("\\", "/"))
+
+
+def _folders(path: PurePath) -> list[str]:
+    """Those above a file, less the ones that only say what kind of file it is."""
+    return [fold(name) for name in path.parent.parts if not CONTAINERS.fullmatch(name)]
 
 
 def _stem(named: PurePosixPath) -> str:
@@ -86,10 +93,10 @@ class PictureFinder:
         splits = split_words(file.stem) or split_words("/".join(file.parts[-3:-1]))
 
         def fit(found: Found) -> tuple[float, ...]:
-            steps = zip(reversed(found.path.absolute().parent.parts), reversed(named.parent.parts))
-            shared = next((i for i, (a, b) in enumerate(steps) if fold(a) != fold(b)), len(named.parent.parts))
+            steps = zip(reversed(_folders(found.path.absolute())), reversed(_folders(named)))
+            shared = len(list(takewhile(lambda step: step[0] == step[1], steps)))
             is_there = found.path.parent.absolute() == (file.parent / named.parent).absolute()
-            is_there |= found.relative.parent.as_posix() == str(named.parent)
+            is_there |= _folders(found.relative) == _folders(named)
             in_split = bool(splits & split_words(str(found.relative.parent)))
             return fold(found.path.name) == fold(named.name), shared, in_split, is_there, found.path.name == named.name
 

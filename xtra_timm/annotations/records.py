@@ -30,6 +30,7 @@ class Reading:
     pair_by: Literal["name", "content"] | None = None  # for a LabelMe file whose name and imagePath disagree
     stretched: bool = False  # the labels were drawn on resized copies of the whole pictures
     keep_blank: bool = False  # a picture whose label is empty shows nothing, and is not just unlabelled
+    keep_drafts: bool = False  # files of `xtra parts` that nobody has changed count beside the user's own
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,14 @@ class Record:
 
     @property
     def names(self) -> set[str]:
-        return {*self.mask_names, *(shape.name for shape in self.shapes)}
+        rest = [BACKGROUND] if self.read_mask is None and self.rest_is_background else []
+        return {*self.mask_names, *(shape.name for shape in self.shapes), *rest}
+
+    @property
+    def rest_is_background(self) -> bool:
+        """With only points, lines and background, all that is not marked is unknown."""
+        outlined = {shape.name for shape in self.shapes if shape.kind != "mark"}
+        return self.complete or not self.shapes or bool(outlined - {BACKGROUND, VOID})
 
     @property
     def is_blank(self) -> bool:

@@ -40,7 +40,7 @@ class Sample:
     keypoints: np.ndarray | None = None
     box: np.ndarray | None = None
     upright: bool = False
-    sparse: bool = False  # it has only marks, and all else is unknown
+    sparse: bool = False  # it has points or lines, or outlines no part, and so leaves much unknown
 
     def _frame(self) -> Header:
         """The picture's size, and the turn that its annotations still need."""

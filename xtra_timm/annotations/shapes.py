@@ -1,6 +1,6 @@
 """The shapes that labelling tools draw, and painting them into one mask."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -90,10 +90,6 @@ def piece_of(shape: Shape, size: Size, reach: float = 0) -> Piece:
     stop = np.ceil(points.max(axis=0) + radius + 1).clip(start + 1, size).astype(int)
     width, height = (stop - start).tolist()
     return Piece(*start.tolist(), pixels=_fill(shape, [path - start for path in paths], (width, height), radius))
-
-
-def outlines_a_part(shapes: Iterable[Shape]) -> bool:
-    return any(shape.kind != "mark" and shape.name not in (BACKGROUND, VOID) for shape in shapes)
 
 
 def paint(shapes: Sequence[Shape], labels: Mapping[str, int], rest: int, size: Size) -> np.ndarray:

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from ..errors import XtraError
-from ..io.discovery import CLUTTER, EXTENSIONS, MASK_WORDS, Found
+from ..io.discovery import CLUTTER, EXTENSIONS, MASK_WORDS, RESULT_SUFFIXES, Found
 from ..io.files import read_text
 from ..io.masks import MASK_EXTENSIONS, looks_like_mask, read_mask
-from ..io.progress import warn
+from ..io.progress import say, warn
 from . import masks, yolo
-from .coco import OUR_DESCRIPTION, read_coco
+from .coco import read_coco
+from .drafts import find_drafts
 from .labelme import read_labelme
 from .matching import PictureFinder
 from .records import Contents, Reading, parse_json
@@ -64,6 +65,7 @@ class Source:
         self.finder = PictureFinder(self.pictures)
         patterns = [word for word in reading.only if word not in FORMATS]
         files = sorted(_files_below(path)) if path.is_dir() else [path]
+        files = [file for file in files if file.name.endswith(masks.OURS) or not file.name.endswith(RESULT_SUFFIXES)]
         self.files = [file for file in files if not patterns or any(map(file.match, patterns))]
         self._json_format = functools.cache(_json_format)
 
@@ -118,24 +120,25 @@ class Source:
             return [file for file in files if file.suffix.lower() == ".json" and self._json_format(file) == name]
         return self._yolo(files) if name == "yolo" else self._masks(files)
 
-    def _is_draft(self, file: Path) -> bool:
-        """Whether `xtra parts` wrote it."""
-        if file.suffix == ".json":
-            with file.open("rb") as stream:
-                return OUR_DESCRIPTION.encode() in stream.read(100)
-        return file.name.endswith(masks.OURS)
-
     def find(self) -> tuple[str, list[Path]]:
         """The format and its files. The model's own drafts count only where the user has drawn nothing."""
         formats = [name for name in FORMATS if name in self.reading.only] or list(FORMATS)
-        drawn = [file for file in self.files if not self._is_draft(file)]
+        drafts, stand_ins = find_drafts(self.files)
+        everything = [file for file in self.files if file not in stand_ins or file == self.path]
+        drawn = [file for file in everything if file not in drafts]
         found = {name: files for name in formats if (files := self._of_format(name, drawn))}
         if len(found) > 1:
             kinds = " and ".join(f"{name} ({files[0]})" for name, files in found.items())
             choices = " or ".join(f"--only {name}" for name in found)
             raise XtraError(f"{self.path} holds labels in several formats: {kinds}. Choose with {choices}.")
-        for name in formats:
-            if files := found.get(name) or ([] if found else self._of_format(name, self.files)):
+        if found and not self.reading.keep_drafts:
+            if drafts:
+                say(
+                    f"Passed over what `xtra parts` wrote and nobody changed, such as {min(drafts)}; see --keep-drafts."
+                )
+            return found.popitem()
+        for name in found or formats:
+            if files := self._of_format(name, everything):
                 return name, files
         photos = {found.path.resolve() for found in self.pictures}
         for file in self.files:
@@ -150,9 +153,9 @@ class Source:
         if format_name == "labelme":
             return read_labelme(files)
         if format_name == "yolo":
-            names = {file: file.relative_to(self.folder).as_posix() for file in files}
+            stated = {file: (self._picture_names(file) or [file.name])[0] for file in files}
             lists = self._lists(files[0].parent, yolo.LISTS) or sorted(self.folder.glob("*.y*ml"))
-            return yolo.read_yolo(names, lists, self.reading)
+            return yolo.read_yolo(stated, lists, self.reading)
         own = {file.resolve() for file in files}
         self.finder = PictureFinder([found for found in self.pictures if found.path.resolve() not in own])
         named = {file: names[:1] for file in files if (names := self._picture_names(file))}

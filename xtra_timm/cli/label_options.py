@@ -24,6 +24,8 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--stretched", action="store_true", default=None, help=text)
     text = "a picture with an empty label shows only background (default: it is not labelled yet)"
     group.add_argument("--keep-blank", action="store_true", default=None, help=text)
+    text = "also read the files of xtra parts that you have not changed"
+    group.add_argument("--keep-drafts", action="store_true", default=None, help=text)
 
 
 def given(args: argparse.Namespace) -> dict[str, Any]:

@@ -149,9 +149,9 @@ def harden(mask: Mask, named: Collection[int] = ()) -> Mask:
 
 
 def painted(image: Image.Image) -> np.ndarray:
-    """The pixels `[H, W]` of a mask of one object: what is not clear, or else what is not 0."""
+    """The pixels `[H, W]` of a mask of one object: neither clear nor 0, unless black is its only paint."""
     values = harden(decode_mask(image)).values
-    return values != (CLEAR if (values == CLEAR).any() else 0)
+    return values == 0 if values_in(values) == {CLEAR, 0} else values > 0
 
 
 def looks_like_mask(path: os.PathLike[str], colours: bool) -> bool:

@@ -164,8 +164,8 @@ def read_header(path: os.PathLike[str]) -> Header:
     return Header(image.size[::-1] if sideways else image.size, orientation)
 
 
-def load_oriented(source: Source) -> tuple[Image.Image, int]:
-    """The upright RGB picture, and the EXIF orientation that was applied to the stored pixels."""
+def load_picture(source: Source) -> Image.Image:
+    """An upright RGB picture in sRGB, with transparency laid on white. Of an animation, the first frame."""
     name = source if isinstance(source, str | os.PathLike) else "the picture"
     try:
         with contextlib.ExitStack() as stack:
@@ -178,20 +178,12 @@ def load_oriented(source: Source) -> tuple[Image.Image, int]:
                 image = open_header(source)
             else:
                 raise UnreadablePicture(f"expected a path or a PIL image, not {type(source).__name__}")
-            # Pillow turns a TIFF upright as it loads, and drops the tag.
-            applied = orientation_of(image) if image.format == "TIFF" else 1
-            image.load()
-            remaining = orientation_of(image)
-            return turn_upright(_to_srgb(image), remaining), max(applied, remaining)
+            image.load()  # Pillow turns a TIFF upright as it loads, and drops the tag
+            return turn_upright(_to_srgb(image), orientation_of(image))
     except MemoryError:
         raise UnreadablePicture(f"Cannot read {name}: there is not enough memory for it.") from None
     except Exception as error:  # decoders report damage with exceptions of every type
         raise _unreadable(name, error) from error
-
-
-def load_picture(source: Source) -> Image.Image:
-    """An upright RGB picture in sRGB, with transparency laid on white. Of an animation, the first frame."""
-    return load_oriented(source)[0]
 
 
 def content_hash(path: os.PathLike[str]) -> str:

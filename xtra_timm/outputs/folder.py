@@ -1,32 +1,39 @@
 """A folder of results: each picture's files, and the gallery and tables that describe them all."""
 
-import functools
 import hashlib
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._version import __version__
+from ..io.files import relative_path
 from ..io.manifest import Manifest, digest
 from ..io.pictures import load_picture
-from ..io.progress import say
+from ..io.progress import progress, say
 from ..models.fingerprint import fingerprint
 from ..parts.predictor import PartPredictor, Prediction
-from . import crops, gallery, tables
+from . import crops, drafts, gallery, tables
 from .label_file import Result, write_labels
 from .sources import LABELS, Source, Sources
 
 OVERLAY, ARRAYS = ".overlay.jpg", ".npz"
-EXTRAS = ("arrays", "csv", "coco", "crops")  # each is a flag, and a kind of file in the manifest
-TABLES = {"csv": (tables.CSV, tables.write_csv), "coco": (tables.COCO, tables.write_coco)}
+EXTRAS = ("arrays", "csv", "coco", "polygons", "labelme", "yolo", "crops")  # each is a flag, and a kind in the manifest
+TABLES: dict[str, tuple[str, Callable[..., None]]] = {
+    "csv": (tables.CSV, tables.write_csv),
+    "coco": (tables.COCO, tables.write_coco),
+    "polygons": (tables.COCO, partial(tables.write_coco, polygons=True)),
+}
+DRAFTS = ("labelme", "yolo")
 OF_PICTURES = ("labels", "overlay", "arrays", "crops")
-KINDS = (*OF_PICTURES, *TABLES, "gallery")
+KINDS = (*OF_PICTURES, *TABLES, *DRAFTS, "gallery")
 METHOD_PACKAGES = ("io", "layers", "models", "parts", "outputs")
 
 
-@functools.cache
+@cache
 def method() -> str:
     """A name for the code that makes a result. It is taken from the source, so that no change can be overlooked."""
     package, hashed = Path(__file__).parents[1], hashlib.sha256()
@@ -61,9 +68,11 @@ def contents(manifest: Manifest, sources: Sequence[Source]) -> str:
     return digest([[source.name for source in sources], [entry and (entry.path, entry.sha256) for entry in files]])
 
 
-def extras_in(manifest: Manifest) -> set[str]:
-    """Those that an earlier run wrote, and the user has not deleted. They are kept up to date without their flags."""
-    return {kind for kind in EXTRAS if any(manifest.path(name).exists() for name in manifest.names(kind))}
+def extras_of(manifest: Manifest, asked: Collection[str]) -> set[str]:
+    """With those that an earlier run wrote, and the user has not deleted. coco.json keeps the form last asked for."""
+    earlier = {kind for kind in EXTRAS if any(manifest.path(name).exists() for name in manifest.names(kind))}
+    extras = {*asked, *(earlier - {"polygons"} if "coco" in asked else earlier)}
+    return extras - {"coco"} if "polygons" in extras else extras
 
 
 class ResultFolder:
@@ -129,6 +138,33 @@ class ResultFolder:
             if name not in wanted:
                 manifest.remove(name)
 
+    def _drafts(self, listed: Sequence[Source]) -> Iterator[tuple[str, str, Any, Callable[[Path], None]]]:
+        """The name and kind of each file for a labelling tool, what it is made from, and what writes it."""
+        manifest = self.manifest
+        for source in listed:
+            result, labels = result_of(manifest, source), manifest.entries[source.stem + LABELS].sha256
+            if "yolo" in self.extras:
+                yield drafts.YOLO.format(source.stem), "yolo", labels, partial(drafts.write_yolo, result=result)
+            if "labelme" in self.extras:
+                name = drafts.LABELME.format(source.stem)
+                way = f"{relative_path(source.root, (manifest.folder / name).parent)}/{source.relative}"
+                picture = os.path.basename(way) if os.path.isabs(way) else way  # as it is on another drive
+                yield name, "labelme", [labels, picture], partial(drafts.write_labelme, result=result, picture=picture)
+        if "yolo" in self.extras and listed:
+            legend = result_of(manifest, listed[0]).details().legend
+            yield drafts.YOLO_NAMES, "yolo", list(legend.names), partial(drafts.write_yolo_names, legend=legend)
+
+    def _save_drafts(self, listed: Sequence[Source]) -> None:
+        manifest, wanted = self.manifest, set()
+        for name, kind, content, write in progress(self._drafts(listed), "Outlines"):
+            wanted.add(name)
+            if not manifest.is_current(name, made_from := {"content": content, "method": self.settings["method"]}):
+                with manifest.writing(name, kind, made_from) as path:
+                    write(path)
+        for name in manifest.names(*DRAFTS):
+            if name not in wanted:
+                manifest.remove(name)
+
     def finish(self, done: Sequence[Source], away: Sequence[Source], listed: Sequence[Source], title: str) -> None:
         """Leave only these results in the folder, and describe the `listed` ones in the gallery and the tables."""
         manifest = self.manifest
@@ -137,12 +173,13 @@ class ResultFolder:
             manifest.entries[name] = manifest.entries[name]._replace(note=self.sources.note(source))
         self._remove_stale(done, away)
         listed = sorted(listed, key=lambda source: source.name.split("/"))
+        self._save_drafts(listed)
         made_from = {"results": contents(manifest, listed), "method": self.settings["method"], "title": title}
         for name in manifest.names("search"):
             if (manifest.entries[name].made_from or {}).get("results") != made_from["results"]:
                 manifest.remove(name)
-        writers: dict[str, tuple[str, Any]] = {kind: TABLES[kind] for kind in TABLES if kind in self.extras}
-        writers["gallery"] = gallery.PAGE, functools.partial(gallery.write_gallery, folder=manifest.folder, title=title)
+        writers = {kind: TABLES[kind] for kind in TABLES if kind in self.extras}
+        writers["gallery"] = gallery.PAGE, partial(gallery.write_gallery, folder=manifest.folder, title=title)
         for kind, (name, write) in writers.items():
             if not manifest.is_current(name, made_from):
                 with manifest.writing(name, kind, made_from) as path:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..errors import UnreadablePicture, XtraError, require, some
+from ..errors import UnreadablePicture, XtraError, some
 from ..io.discovery import find_pictures
 from ..io.flow import ahead, worker_pool
 from ..io.manifest import Manifest
@@ -20,7 +20,7 @@ from ..parts.encode import Prepared
 from ..parts.predictor import PartPredictor
 from ..training import ranks
 from . import crops, gallery
-from .folder import KINDS, ResultFolder, extras_in, report_kept, settings_of
+from .folder import DRAFTS, KINDS, ResultFolder, extras_of, report_kept, settings_of
 from .sources import LABELS, Source, give_names
 from .stored import is_same_model, open_results
 
@@ -119,10 +119,9 @@ def _still_valid(output: ResultFolder, predictor: PartPredictor, away: Sequence[
 
 
 def _check_extras(manifest: Manifest, extras: Collection[str]) -> None:
-    if "coco" in extras:
-        require("pycocotools.mask", "eval")
-    if "crops" in extras and (manifest.folder / crops.FOLDER).is_file():
-        raise XtraError(f"{manifest.folder / crops.FOLDER} is a file, and the cut-outs need that name.")
+    for kind in (crops.FOLDER, *DRAFTS):
+        if kind in extras and (manifest.folder / kind).is_file():
+            raise XtraError(f"{manifest.folder / kind} is a file, and --{kind} needs that name for a folder.")
 
 
 def write_parts(
@@ -148,7 +147,7 @@ def write_parts(
         settings, plan = settings_of(predictor), None
         if ranks.rank() == 0:
             manifest = open_results(folder, overwrite)
-            output = ResultFolder(manifest, settings, {*extras, *extras_in(manifest)})
+            output = ResultFolder(manifest, settings, extras_of(manifest, extras))
             _check_extras(manifest, output.extras)
             sources, away, unopened = _plan(output, inputs)
             manifest.facts = {"model": lasting_name(model, folder), "typed_model": public_name(model), **settings}

@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from ..parts.colours import shrunk_size
 from ..parts.predictor import Prediction
-from ..parts.result import Legend
+from ..parts.result import Legend, Region, find_regions
 
 FORMAT_VERSION = 2
 CHUNK = b"xtRa"  # private, and dropped by an editor that changes the pixels
@@ -80,6 +81,10 @@ class Result(NamedTuple):
         """Each pixel's map `[H, W]`, and the details."""
         details = self.details()
         return details.legend.to_indices(self.values()), details
+
+    def regions(self) -> Iterator[Region]:
+        indices, details = self.read()
+        return find_regions(indices, details.maps, details.legend)
 
 
 def _pack(prediction: Prediction, level: int) -> bytes:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..errors import XtraError
 from ..io.arrays import as_array
+from ..io.masks import painted
 from .result import Box
 
 MARGIN = 0.1  # of the box's sides: the model tells an object from its background better when it sees some
@@ -51,11 +52,13 @@ def _box_pixels(box: Any, size: tuple[int, int]) -> np.ndarray:
 
 
 def _mask_pixels(mask: Any, size: tuple[int, int]) -> np.ndarray:
-    values = as_array(mask.convert("L") if isinstance(mask, Image.Image) and len(mask.getbands()) > 1 else mask)
+    values = painted(mask) if isinstance(mask, Image.Image) and mask.mode != "F" else as_array(mask)
     if values.ndim > 2 and values.size == size[0] * size[1]:
         values = values.squeeze()
     if values.shape != size[::-1]:
         raise XtraError(f"The mask's shape is {list(values.shape)}, but the upright picture's is {list(size[::-1])}.")
+    if values.dtype == np.uint8:
+        return painted(Image.fromarray(values))
     return values > (0.5 if values.dtype.kind == "f" else 0)
 
 

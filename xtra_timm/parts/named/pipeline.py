@@ -1,7 +1,7 @@
 """`xtra fit --labels`: from a few labelled pictures to a model of those parts."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import torch
 
 from ...annotations.labels import Labels, describe, read_labels
 from ...annotations.records import Reading
+from ...annotations.sample import Sample
 from ...errors import XtraError, some
 from ...io.discovery import Found, find_all_pictures
 from ...io.pictures import load_picture
@@ -23,17 +24,27 @@ from .advice import worth_labelling
 from .examples import VIEWS, Example, examples_of, has_unnamed_sides, mirror_parts
 from .merging import with_naming
 from .solving import left_out_confusion, solve
+from .spreading import Marked, Spreader, mark
 
 MAX_LABELLED = 300
 MAX_EXAMPLES = 40  # more views of each picture are taken while they fit in this, or in two for each
+MAX_HELPING = 5
 MIN_TO_SCORE = 5
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 class Taught(NamedTuple):
     model: XtraVisionTransformer
-    left_out_iou: dict[str, float] | None  # x 100 for each part; None with fewer than five labelled pictures
+    left_out_iou: dict[str, float] | None  # x 100 for each part; None with fewer than five pictures, or with points
     label_next: list[Path]
+
+
+def _marks(model: XtraVisionTransformer, samples: Sequence[Sample], size: int) -> dict[Path, Marked]:
+    """Nothing, unless a picture has points or lines. A few of the others then help to fill it in."""
+    sparse = [sample for sample in samples if sample.sparse]
+    helping = [sample for sample in samples if sparse and not sample.sparse][:MAX_HELPING]
+    chosen = progress(sparse + helping, "Points and lines")
+    return {sample.path: mark(model, size, load_picture(sample.path), sample.load_mask()) for sample in chosen}
 
 
 def _examples(model: XtraVisionTransformer, labels: Labels, size: int) -> list[list[Example]]:
@@ -43,10 +54,14 @@ def _examples(model: XtraVisionTransformer, labels: Labels, size: int) -> list[l
         samples = [samples[i] for i in torch.randperm(len(samples))[:MAX_LABELLED].tolist()]
     for sample in samples:
         load_picture(sample.path)  # so that a bad one is refused before the long work
+    marks = _marks(model, samples, size)
+    spreader = Spreader(list(marks.values()), len(labels.names)) if marks else None
     mirrors, count, pictures = mirror_parts(labels.names), max(2, MAX_EXAMPLES // len(samples)), []
     for sample in progress(samples, "Labelled pictures"):
         picture, mask, _, _ = sample.load()
         assert mask is not None
+        if spreader is not None and sample.sparse:
+            mask = spreader.fill(marks[sample.path], mask)
         pictures.append(list(islice(examples_of(model, size, picture, mask, mirrors), count)))
     if 4 * sum(has_unnamed_sides(views[0], views[1], mirrors) for views in pictures) >= len(pictures):
         pictures = [[view for view, (_, mirrored) in zip(views, VIEWS) if not mirrored] for views in pictures]
@@ -105,5 +120,6 @@ def fit_labels(
         named.to(plain.factor_token.device)
         if not advise:
             return Taught(named, None, [])
-        scores = class_ious(left_out_confusion(examples, count), known.names) if len(examples) >= MIN_TO_SCORE else None
+        can_score = len(examples) >= MIN_TO_SCORE and not any(sample.sparse for sample in known.samples)
+        scores = class_ious(left_out_confusion(examples, count), known.names) if can_score else None
         return Taught(named, scores, list(worth_labelling(named, _unlabelled(found, known), size)))
