@@ -10,12 +10,11 @@ import pytest
 from helpers import figure, oriented, save, write_ade20k, write_coco, write_coco_split, write_cub, write_image_folder
 from PIL import Image
 from pycocotools import mask as codec
-from xtra_timm.annotations.coco_parts import read_part_polygons
 
 from xtra_timm import XtraError
 from xtra_timm.annotations.class_lists import read_class_list
-from xtra_timm.annotations.coco import find_coco_files
-from xtra_timm.annotations.sample import IGNORE, check_classes
+from xtra_timm.annotations.sample import check_classes
+from xtra_timm.annotations.shapes import IGNORE
 from xtra_timm.evaluation import read_dataset
 from xtra_timm.io.discovery import find_pictures
 
@@ -85,12 +84,11 @@ def test_void(tmp_path, void, form, flag):
     assert np.array_equal(data.test[0].load().mask, np.where(TRUTH == 2, IGNORE, TRUTH)) and len(data.part_names) == 2
 
 
-def test_doubtful_values_are_named(tmp_path, capsys):
-    read_dataset(with_masks(tmp_path / "void", lambda mask: np.where(mask == 2, 250, mask)))
-    assert "0, 1, 250 are scored as classes" in capsys.readouterr().err
+def test_white_that_may_be_a_part_or_void(tmp_path):
     root = with_masks(tmp_path / "greys", lambda mask: np.array([0, 128, 255])[mask])
-    read_dataset(root)
-    assert "255 is ignored as void" in capsys.readouterr().err
+    with pytest.raises(XtraError, match="may be a part or void. Pass --ignore-label 255"):
+        read_dataset(root)
+    assert read_dataset(root, 255).part_names == ["0", "128"]
     (root / "classes.txt").write_text("0 sky\n128 head\n255 body\n")
     assert set(np.ravel(named_masks(read_dataset(root))["0.jpg"])) == {"sky", "head", "body"}
     data = read_dataset(with_masks(tmp_path / "large", lambda mask: mask * 30000, 16))
@@ -100,7 +98,7 @@ def test_doubtful_values_are_named(tmp_path, capsys):
 def test_a_bad_validation_mask_is_refused_on_reading(tmp_path):
     path = write_ade20k(tmp_path, 2) / "annotations" / "validation" / "1.png"
     for picture, form, words in (
-        (figure(0)[0], "PNG", "holds colours"),
+        (figure(0)[0], "PNG", "anti-aliasing"),
         (figure(0)[1], "JPEG", "JPEG"),
         (figure(0, (32, 24))[1], "PNG", "annotation is 32 x 24"),
         (Image.new("1", (13000, 13000)), "PNG", "megapixels"),
@@ -125,7 +123,8 @@ def test_a_class_list_saved_in_any_way(tmp_path, seed):
         lines.insert(rng.randint(0, len(lines)), extra)
     text = rng.choice(["\n", "\r\n", "\r"]).join(lines)
     (tmp_path / "classes.txt").write_bytes(text.encode(rng.choice(ENCODINGS)))
-    assert read_class_list(tmp_path / "classes.txt") == dict(enumerate(NAMES))
+    rows = read_class_list(tmp_path / "classes.txt").numbered(0)
+    assert {row.value: row.name for row in rows if row.value >= 0} == dict(enumerate(NAMES))
 
 
 def test_class_lists_that_repeat_or_are_ambiguous(tmp_path):
@@ -133,8 +132,8 @@ def test_class_lists_that_repeat_or_are_ambiguous(tmp_path):
     file.write_text("background\nwing\nwing\n")
     assert read_dataset(tmp_path).part_names == ["background", "wing (1)", "wing (2)"]
     file.write_text("hand\nfinger 1\nfinger 2\n")
-    assert read_dataset(tmp_path).part_names == ["hand", "finger 1", "finger 2"]
-    for text, words in (("0 a\n1 b\n1 c\n2 d", "label 1 twice"), ("my birds\nbackground\na\nb", "may be a header")):
+    assert read_dataset(tmp_path, first_value=0).part_names == ["hand", "finger 1", "finger 2"]
+    for text, words in (("0 a\n1 b\n1 c\n2 d", "names 1 twice"), ("my birds\nbackground\na\nb", "or a title")):
         file.write_text(text)
         with pytest.raises(XtraError, match=words):
             read_dataset(tmp_path)
@@ -202,14 +201,16 @@ def scale(annotations, factors):
 @pytest.mark.parametrize(
     ("key", "change", "words"),
     [
-        ("images", lambda rows: rows[1].update(id=0), "image id 0 to both"),
-        ("categories", lambda rows: rows[1].update(id="0"), "category id 0 to both"),
+        ("images", lambda rows: rows[1].update(id=0), "id 0 to both 0.png"),
+        ("categories", lambda rows: rows[1].update(id="0"), "id 0 to both head"),
         ("images", lambda rows: rows[1].update(width=32), "annotation is 32 x 48"),
         ("images", lambda rows: rows[1].pop("file_name"), r"images\[1\].file_name"),
         ("annotations", lambda rows: [row.pop("segmentation") for row in rows], "boxes without a segmentation"),
         ("annotations", lambda rows: rows[0].update(segmentation={"size": [2, 3], "counts": [6]}), "RLE of 3 x 2"),
         ("annotations", lambda rows: rows[0].update(segmentation={"size": [48, 64], "counts": [6]}), "add up"),
-        ("annotations", lambda rows: scale(rows[:1], 1e9), "far outside"),
+        ("annotations", lambda rows: scale(rows[:1], 1e9), "mostly outside"),
+        ("annotations", lambda rows: scale(rows, 2), "mostly outside"),
+        ("annotations", lambda rows: rows[0].update(segmentation={"size": [48, 64], "counts": "d0a0"}), "add up"),
         ("annotations", lambda rows: scale(rows[:1], 1 / 64), "between 0 and 1"),
     ],
 )
@@ -218,39 +219,46 @@ def test_ambiguous_coco_is_refused(edited, key, change, words):
         edited(key, change)
 
 
-def test_doubtful_coco_is_named(edited, capsys):
+def test_boxes_are_drawn_and_strays_are_named(edited, capsys):
     clean = edited("images", len).test[0].load().mask
-    assert np.array_equal(edited("annotations", lambda rows: scale(rows, [1 / 64, 1 / 48])).test[0].load().mask, clean)
-    assert "fractions" in capsys.readouterr().err
-    boxed = edited("annotations", lambda rows: rows[0].update(segmentation=[])).test[0].load().mask
-    assert np.array_equal(boxed, np.where(clean == 1, IGNORE, clean)) and "no segmentation" in capsys.readouterr().err
-    edited("annotations", lambda rows: scale(rows, 2))
-    assert "outside their picture" in capsys.readouterr().err
+    assert np.array_equal(
+        edited("annotations", lambda rows: rows[0].update(segmentation=[])).test[0].load().mask, clean
+    )
+    turned = {"segmentation": [], "bbox": [20, 2, 4, 12], "attributes": {"rotation": 90}}
+    mask = edited("annotations", lambda rows: rows[0].update(turned)).test[0].load().mask
+    assert Image.fromarray(mask == 1).getbbox() == (16, 6, 28, 10)
     edited("images", list.pop)
     assert "2 annotation(s)" in capsys.readouterr().err
 
 
-def test_left_and_right_can_stay_apart(tmp_path):
-    files = find_coco_files(write_coco(tmp_path, names=("left door", "right door")))
-    assert read_part_polygons(tmp_path, files, merge_sides=False).part_names[1:] == ["left door", "right door"]
+def test_one_rule_for_left_and_right(tmp_path):
+    names = ["background", "left door", "right door"]
+    (write_ade20k(tmp_path / "masks", 1) / "classes.txt").write_text("\n".join(names))
+    for root in (tmp_path / "masks", write_coco(tmp_path / "coco", names=names[1:])):
+        assert read_dataset(root, keep_sides=True).part_names == names
+        assert read_dataset(root).part_names == ["background", "door"]
 
 
-def test_splits_are_whole_words_of_the_newest_year(tmp_path):
+def test_splits_are_whole_words_and_no_year_is_guessed(tmp_path):
     for name in ("trainval2017", "train_val", "train2014", "val2014", "train2017", "val2017", "test2018"):
-        (tmp_path / f"instances_{name}.json").touch()
-    found = {split: path.stem for split, path in find_coco_files(tmp_path).items()}
-    assert found == {"train": "instances_train2017", "test": "instances_val2017"}
+        write_coco_split(tmp_path / "annotations" / f"instances_{name}.json", tmp_path / name, 1)
+    with pytest.raises(XtraError, match="all of one split.*--only"):
+        read_dataset(tmp_path)
+    data = read_dataset(tmp_path, only=["*2017*"])
+    assert [sample.path.parent.name for sample in data.train + data.test] == ["train2017", "val2017"]
 
 
-def test_exif_where_the_size_cannot_tell(tmp_path, capsys):
+def test_exif_where_the_size_cannot_tell(tmp_path):
     def turn(name, angle, orientation):
         path = tmp_path / "images" / "validation" / name
         Image.open(path).rotate(angle, expand=True).save(path, exif=oriented(orientation))
 
     write_ade20k(tmp_path, 2)
     turn("0.jpg", 180, 3)
-    assert np.array_equal(read_dataset(tmp_path).test[0].load().mask, TRUTH[::-1, ::-1])
-    assert "EXIF" in capsys.readouterr().err
+    with pytest.raises(XtraError, match="EXIF orientation.*--drawn-on"):
+        read_dataset(tmp_path)
+    assert np.array_equal(read_dataset(tmp_path, drawn_on="stored").test[0].load().mask, TRUTH[::-1, ::-1])
+    assert np.array_equal(read_dataset(tmp_path, drawn_on="upright").test[0].load().mask, TRUTH)
     turn("1.jpg", 90, 6)  # its mask's size shows that this set was annotated upright
     assert np.array_equal(read_dataset(tmp_path).test[0].load().mask, TRUTH)
 
@@ -262,7 +270,7 @@ def test_a_mask_of_the_stored_pixels(tmp_path, extension, orientation, tagged):
     picture, mask, _ = figure(0)
     save(picture, tmp_path / "images" / "val" / f"a.{extension}", exif=oriented(orientation))
     save(mask, tmp_path / "annotations" / "val" / f"a.{extension}", exif=oriented(orientation if tagged else 1))
-    loaded = read_dataset(tmp_path).test[0].load()
+    loaded = read_dataset(tmp_path, drawn_on="stored").test[0].load()
     assert np.array_equal((np.asarray(loaded.picture) == (255, 0, 0)).all(axis=2), loaded.mask == 1)
 
 

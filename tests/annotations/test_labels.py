@@ -51,13 +51,22 @@ def labelme(root):
         shapes = [
             {"label": NAMES[1], "points": corners(head, 0), "shape_type": "polygon"},
             {"label": NAMES[2], "points": [body[2:], body[:2]], "shape_type": "rectangle"},
-            {"label": "eye", "points": [[5, 5]], "shape_type": "point"},
         ]
         if i == 3:
             shapes[1] |= {"shape_type": "mask", "mask": base64.b64encode(piece.getvalue()).decode()}
         content = {"shapes": shapes, "imagePath": f"..\\old\\{i:02}.png", "imageWidth": 64, "imageHeight": 48}
         (root / "in" / f"{i:02}.json").write_text(json.dumps(content))
     return root / "in"
+
+
+def yolo(root):
+    (root / "export" / "labels" / "train").mkdir(parents=True)
+    (root / "export" / "data.yaml").write_text(f"names: {NAMES[1:]}")
+    for i in range(5):
+        paths = [(np.array(corners(box)) / (64, 48)).ravel() for box in figure(i)[2] if i in LABELLED]
+        lines = [" ".join(map(str, [part, *path])) for part, path in enumerate(paths)]
+        (root / "export" / "labels" / "train" / f"{i:02}.txt").write_text("\r\n".join(lines))
+    return root / "export"
 
 
 def masks(root, make=lambda mask: mask, name="labels/{:02}.png", listing=("classes.txt", LIST)):
@@ -93,7 +102,7 @@ def optimised_palettes(root):
 
 
 @pytest.mark.parametrize(
-    "write", [coco, roboflow, labelme, masks, beside_the_pictures, sixteen_bits, in_colour, optimised_palettes]
+    "write", [coco, roboflow, labelme, yolo, masks, beside_the_pictures, sixteen_bits, in_colour, optimised_palettes]
 )
 def test_every_form_gives_the_same_labels(tmp_path, write):
     files = write_pictures(tmp_path / "in", 5)

@@ -3,7 +3,8 @@ import pytest
 from helpers import figure, oriented, save, write_ade20k, write_coco, write_coco_split, write_cub, write_image_folder
 
 from xtra_timm import XtraError
-from xtra_timm.annotations.sample import IGNORE, Sample
+from xtra_timm.annotations.sample import Sample
+from xtra_timm.annotations.shapes import IGNORE
 from xtra_timm.evaluation import read_dataset
 
 
@@ -36,6 +37,7 @@ def test_ade20k(tmp_path):
     (root / "classes.txt").write_text("0 background\n1 head\n2 upper body\n")
     as_windows_saves_it(root / "classes.txt")
     assert read_dataset(root).part_names == ["background", "head", "upper body"]
+    (root / "classes.txt").unlink()
     (root / "objectInfo150.txt").write_text(
         "Idx\tRatio\tTrain\tVal\tName\n1\t0.1\t5\t5\twall\n2\t0.1\t5\t5\tsky, air\n"
     )
@@ -67,7 +69,7 @@ def test_annotations_turn_with_their_picture(tmp_path, orientation):
     picture, mask, (head, _) = figure(0)
     path = save(picture, tmp_path / "a.png", exif=oriented(orientation))
     point, box = np.array([head[:2]]) + 1.5, np.reshape(head, (2, 2)) + [[0, 0], [1, 0]]
-    loaded = Sample(path, read_mask=lambda: np.asarray(mask, np.int32), keypoints=point, box=box).load()
+    loaded = Sample(path, read_mask=lambda size: np.asarray(mask, np.int32), keypoints=point, box=box).load()
     red = (np.asarray(loaded.picture) == (255, 0, 0)).all(axis=2)
     assert np.array_equal(red, loaded.mask == 1) and red[tuple(loaded.keypoints[0, ::-1].astype(int))]
     assert np.array_equal(loaded.box[:, ::-1], [np.argwhere(red).min(axis=0), np.argwhere(red).max(axis=0) + 1])

@@ -5,12 +5,12 @@ import pytest
 import torch
 from helpers import figure, oriented, tiny, write_ade20k, write_coco
 
-from xtra_timm.annotations.coco import find_coco_files, read_coco_file
 from xtra_timm.downstream import load_run
-from xtra_timm.downstream.detect import Instances, score_detector, with_ids_of
+from xtra_timm.downstream.detect import Instances, score_detector
 from xtra_timm.downstream.pooling import PortablePool
 from xtra_timm.downstream.pyramid import FeaturePyramid
 from xtra_timm.downstream.segment import Segmenter
+from xtra_timm.evaluation import read_dataset
 
 
 @pytest.mark.parametrize("args", [{}, {"joint": True}, {"patch_size": 14}])
@@ -67,11 +67,11 @@ class _ByColour:
 
 @pytest.mark.parametrize("orientation", [1, 3, 6])
 def test_targets_and_scores_stay_aligned_with_turned_pictures(tmp_path, orientation):
-    coco = read_coco_file(tmp_path, find_coco_files(write_coco(tmp_path, exif=oriented(orientation)))["test"])
-    scores = score_detector(_ByColour(), coco, [0, 1])
+    data = read_dataset(write_coco(tmp_path, exif=oriented(orientation)), drawn_on="stored")
+    scores = score_detector(_ByColour(), data.test, data.part_names)
     assert scores["box_ap75"] == pytest.approx(100) and scores["mask_ap75"] == pytest.approx(100)
     for i in range(4):
-        pixels, target = Instances(coco, [0, 1])[i]
+        pixels, target = Instances(data.test, data.part_names)[i]
         left, top, right, bottom = target["boxes"][0].int()
         assert pixels[0, top:bottom, left:right].min() == pixels[0][target["masks"][0] > 0].min() == 1
 
@@ -84,14 +84,14 @@ def test_an_error_in_a_loader_worker_is_one_line(refused, config, tiny_name, tmp
 
 
 def test_detection_matches_categories_between_splits_by_name(tmp_path):
-    files = find_coco_files(write_coco(tmp_path))
-    content = json.loads(files["test"].read_bytes())
+    file = write_coco(tmp_path) / "annotations" / "instances_val2017.json"
+    content = json.loads(file.read_bytes())
     for records, key in ((content["categories"], "id"), (content["annotations"], "category_id")):
         for record in records:
             record[key] = ("first", 0)[record[key]]
-    files["test"].write_text(json.dumps(content))
-    train, test = (read_coco_file(tmp_path, files[split]) for split in ("train", "test"))
-    assert score_detector(_ByColour(), with_ids_of(train, test), [0, 1])["box_ap75"] == pytest.approx(100)
+    file.write_text(json.dumps(content))
+    data = read_dataset(tmp_path)
+    assert score_detector(_ByColour(), data.test, data.part_names)["box_ap75"] == pytest.approx(100)
 
 
 @pytest.mark.parametrize("size", [1, 3, 6])

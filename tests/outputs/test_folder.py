@@ -14,7 +14,7 @@ from PIL import Image
 
 from xtra_timm.outputs.sources import Source, give_names
 
-FLAGS = ("--csv", "--coco", "--crops", "--arrays", "--workers", 1)
+FLAGS = ("--csv", "--coco", "--crops", "--arrays", "--labelme", "--yolo", "--workers", 1)
 NAMES = [f"{folder}/{name}" for folder in ("day1", "day1/sub", "day2") for name in ("a.png", "a.jpg", "b.png")]
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import onnxruntime
@@ -9,7 +10,7 @@ from helpers import figure, save, write_ade20k, write_pictures
 from PIL import Image, ImageDraw
 
 from xtra_timm import PartPredictor
-from xtra_timm.annotations.sample import IGNORE
+from xtra_timm.annotations.shapes import IGNORE
 from xtra_timm.parts import fit_labels
 from xtra_timm.parts.named.examples import mirror_parts
 
@@ -138,3 +139,18 @@ def test_ten_labels_cost_at_most_150_passes_among_many_pictures(tiny_name, tmp_p
     finally:
         hook.remove()
     assert 10 < sum(passes) <= 150 and len(taught.label_next) == 3
+
+
+def test_points_teach_whole_parts(xtra, tiny_name, tmp_path):
+    for i, file in enumerate(write_pictures(tmp_path / "in", 2)):
+        rng, mask = np.random.default_rng(i), np.array(figure(i)[1])
+        shapes = [
+            {"label": name, "shape_type": "point", "points": [[int(x), int(y)]]}
+            for part, name in enumerate(["background", "1 head", "2 body"])
+            for y, x in rng.choice(np.argwhere(mask == part), 4)
+        ]
+        file.with_suffix(".json").write_text(json.dumps({"shapes": shapes, "imagePath": file.name}))
+    words = ("--labels", tmp_path / "in", "-o", tmp_path / "m", "--model", tiny_name, "--size", 128)
+    said = xtra("fit", tmp_path / "in", *words).err
+    assert "2 picture(s) from" in said and "01.json" in said and re.search(r"1 head +0\.\d\d%", said)
+    assert (PartPredictor(tmp_path / "m")(figure(9)[0]).labels == np.array(figure(9)[1])).mean() > 0.85

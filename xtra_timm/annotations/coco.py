@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, NonNegative
 
 from ..errors import XtraError
 from ..io.progress import warn
+from . import run_lengths
 from .records import Contents, Reading, Record, parse_json, plain_name, validated
 from .shapes import VOID, Shape, Size, corners
 
@@ -63,37 +64,16 @@ def _field(fields: Any, name: str, kind: Any) -> Any:
     return value if isinstance(value, kind) else None
 
 
-def _counts(runs: _Runs) -> list[int]:
-    """pycocotools would unpack text without checking its sum, and leave the rest of the mask to chance."""
-    if isinstance(runs.counts, list):
-        return runs.counts
-    counts: list[int] = []
-    value = shift = 0
-    for code in runs.counts.encode(errors="replace"):
-        value, shift = value | ((code - 48) & 31) << shift, shift + 5
-        if not (code - 48) & 32:  # the last digit, which also has the sign
-            value -= 1 << shift if (code - 48) & 16 else 0
-            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
-            value = shift = 0
-    return counts
-
-
-def _columns(runs: _Runs, left: int, right: int) -> np.ndarray:
-    height = runs.size[0]
-    ends = np.cumsum(_counts(runs)).clip(left * height, right * height)
-    pixels = np.repeat(np.arange(len(ends)) % 2 == 1, np.diff(ends, prepend=left * height))
-    return pixels.reshape(-1, height).T
-
-
 def _from_runs(name: str, runs: _Runs, where: str) -> Shape | None:
-    (height, width), counts = runs.size, _counts(runs)
+    height, width = runs.size
+    counts = runs.counts if isinstance(runs.counts, list) else run_lengths.unpack(runs.counts.encode(errors="replace"))
     if sum(counts) != width * height or min(counts, default=0) < 0:
         raise XtraError(f"{where} has an RLE whose counts do not add up to its size.")
     if not any(counts[1::2]):
         return None
-    left, right = counts[0] // height, width - (counts[-1] // height if len(counts) % 2 else 0)
-    span = np.array([(left, 0), (right, height)])
-    return Shape(name, "bitmap", [span], (width, height), partial(_columns, runs, left, right))
+    columns = run_lengths.used_columns(counts, height)
+    span = np.array([(columns.start, 0), (columns.stop, height)])
+    return Shape(name, "bitmap", [span], (width, height), partial(run_lengths.pixels_of, counts, height))
 
 
 def _shape(note: _Annotation, name: str, size: Size | None, where: str) -> Shape | None:

@@ -53,11 +53,9 @@ def _find_labels(root: Path, reading: Reading) -> tuple[Source, str, list[Path]]
     if (root / "objectInfo150.txt").is_file() and reading.ignore_label is None:
         reading = replace(reading, ignore_label=0)
     source = Source(root, pictures, reading)
-    jsons = [file for file in source.files if file.suffix == ".json" and split_words(file.stem)]
-    if any(file.parts[len(root.parts)] == "annotations" for file in jsons) and not reading.only:
-        # Published sets add captions and keypoints, and masks that were made from their polygons.
-        instances = [file for file in jsons if file.name.startswith("instances")]
-        source.files = instances or [file for file in source.files if file.suffix == ".json"]
+    jsons = [file for file in source.files if file.suffix == ".json"]
+    if not reading.only and any(file.is_relative_to(root / "annotations") and split_words(file.stem) for file in jsons):
+        source.files = jsons  # published sets add masks that were made from their polygons
     return source, *source.find()
 
 

@@ -160,7 +160,8 @@ def _read_group(files: Mapping[Path, Sequence[str]], class_list: ClassList | Non
     keys = {s.path: s.colours if by_colour else {value: value for value in s.colours} for s in surveys}
     if {key for table in keys.values() for key in table.values()} == {CLEAR, 0}:  # black paint on a clear layer
         is_named = class_list and any(row.colour == 0 and plain_name(row.name) != BACKGROUND for row in class_list.rows)
-        keys = {path: table | ({} if is_named else {0: WHITE if by_colour else 255}) for path, table in keys.items()}
+        paint = 0 if is_named else WHITE if by_colour else 255
+        keys = {path: {value: key or paint for value, key in table.items()} for path, table in keys.items()}
     masks = {path: set(table.values()) for path, table in keys.items()}
     seen = set().union(*masks.values())
     if class_list is None:

@@ -1,5 +1,7 @@
 """Giving each record its one picture, and telling which way up it was drawn."""
 
+import functools
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -75,6 +77,7 @@ class PictureFinder:
     def __init__(self, pictures: Sequence[Found]) -> None:
         self.by_stem: dict[str, list[Found]] = defaultdict(list)
         self.by_slug: dict[str, list[Found]] = defaultdict(list)
+        self._real = functools.cache(os.path.realpath)
         for found in pictures:
             self.by_stem[fold(_stem(PurePosixPath(found.path.name)))].append(found)
             self.by_slug[_slug(found.path.stem)].append(found)
@@ -93,12 +96,17 @@ class PictureFinder:
         splits = split_words(file.stem) or split_words("/".join(file.parts[-3:-1]))
 
         def fit(found: Found) -> tuple[float, ...]:
+            """Each sign counts only between pictures that are equal by those before it."""
             steps = zip(reversed(_folders(found.path.absolute())), reversed(_folders(named)))
-            shared = len(list(takewhile(lambda step: step[0] == step[1], steps)))
-            is_there = found.path.parent.absolute() == (file.parent / named.parent).absolute()
-            is_there |= _folders(found.relative) == _folders(named)
-            in_split = bool(splits & split_words(str(found.relative.parent)))
-            return fold(found.path.name) == fold(named.name), shared, in_split, is_there, found.path.name == named.name
+            return (
+                fold(found.path.name) == fold(named.name),
+                self._real(found.path.parent) == self._real(file.parent / named.parent),
+                len(list(takewhile(lambda step: step[0] == step[1], steps))),
+                file.stem.removeprefix("instances_") in found.relative.parent.parts,
+                bool(splits & split_words(str(found.relative.parent))),
+                _folders(found.relative) == _folders(named),
+                found.path.name == named.name,
+            )
 
         fits = sorted(((fit(found), found.path) for found in self.candidates(name)), reverse=True)
         if len(fits) > 1 and fits[0][0] == fits[1][0]:

@@ -25,7 +25,7 @@ class UprightSample(NamedTuple):
 class Instance(NamedTuple):
     name: str
     mask: np.ndarray  # [H, W] of 0 and 1
-    box: list[float]  # left, top, right, bottom
+    box: Sequence[float]  # left, top, right, bottom
     crowd: bool
 
 

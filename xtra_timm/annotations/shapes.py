@@ -7,6 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as codec
 
+from . import run_lengths
+
 Size = tuple[int, int]  # width, height
 IGNORE = -1
 BACKGROUND, VOID = "background", "__ignore__"
@@ -15,7 +17,7 @@ MARK_REACH = 0.1  # of its long side: so far around a part's mark, what has no o
 
 
 class Piece(NamedTuple):
-    """Some pixels, in no more room than they need."""
+    """A shape's pixels, in a window of the picture."""
 
     left: int
     top: int
@@ -60,11 +62,8 @@ def corners(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.nd
     return np.array([first, (second[0], first[1]), second, (first[0], second[1])], float)
 
 
-def _fill(shape: Shape, paths: list[np.ndarray], size: Size, radius: int) -> np.ndarray:
-    if shape.kind in ("outline", "box"):
-        runs = codec.merge(codec.frPyObjects([path.ravel().tolist() for path in paths], size[1], size[0]))
-        return codec.decode(runs) > 0
-    canvas, points = Image.new("1", size), paths[0].ravel().tolist()
+def _draw(shape: Shape, path: np.ndarray, size: Size, radius: int) -> np.ndarray:
+    canvas, points = Image.new("1", size), path.ravel().tolist()
     draw = ImageDraw.Draw(canvas)
     if shape.bitmap is not None:
         left, top, right, bottom = map(round, points)
@@ -76,20 +75,24 @@ def _fill(shape: Shape, paths: list[np.ndarray], size: Size, radius: int) -> np.
         draw.ellipse(points, fill=1)
     else:
         draw.line(points, fill=1, width=2 * radius + 1)
-        for point in paths[0]:
+        for point in path:
             draw.circle(tuple(point), radius, fill=1)
     return np.asarray(canvas) > 0
 
 
 def piece_of(shape: Shape, size: Size, reach: float = 0) -> Piece:
     """A shape's pixels in a picture of this size. A mark takes in all that is within `reach` of it."""
-    radius = max(1, round(reach or MARK_RADIUS * min(size))) if shape.kind == "mark" else 0
     paths = [path * shape.scale(size) for path in shape.paths]
-    points = np.concatenate(paths)
-    start = np.floor(points.min(axis=0) - radius).clip(0, np.subtract(size, 1)).astype(int)
-    stop = np.ceil(points.max(axis=0) + radius + 1).clip(start + 1, size).astype(int)
-    width, height = (stop - start).tolist()
-    return Piece(*start.tolist(), pixels=_fill(shape, [path - start for path in paths], (width, height), radius))
+    if shape.kind in ("outline", "box"):
+        runs = codec.merge(codec.frPyObjects([path.ravel().tolist() for path in paths], size[1], size[0]))
+        counts = run_lengths.unpack(runs["counts"])
+        return Piece(run_lengths.used_columns(counts, size[1]).start, 0, run_lengths.pixels_of(counts, size[1]))
+    (path,) = paths
+    radius = max(1, round(reach or MARK_RADIUS * min(size))) if shape.kind == "mark" else 0
+    start = np.floor(path.min(axis=0) - radius).clip(0, np.subtract(size, 1)).astype(int)
+    stop = np.ceil(path.max(axis=0) + radius + 1).clip(start + 1, size).astype(int)
+    (left, top), (width, height) = start.tolist(), (stop - start).tolist()
+    return Piece(left, top, _draw(shape, path - start, (width, height), radius))
 
 
 def paint(shapes: Sequence[Shape], labels: Mapping[str, int], rest: int, size: Size) -> np.ndarray:

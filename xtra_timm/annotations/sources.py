@@ -22,6 +22,8 @@ from .splits import split_words
 FORMATS = ("coco", "labelme", "yolo", "masks")
 EXPECTED = "COCO's or LabelMe's JSON, YOLO's text files, or masks named after the pictures"
 ROLE = re.compile(rf"([\W_]+({MASK_WORDS}|colou?r)[a-z]*)+$|^({MASK_WORDS})[a-z]*[\W_]+", re.IGNORECASE)
+SAYS_MASK = re.compile(MASK_WORDS, re.IGNORECASE)
+OTHER_TASKS = re.compile(r"captions|(person_)?keypoints|panoptic|stuff|image_info|labels_")  # beside instances*.json
 # The folders of an export that hold no masks of parts, and those that hold neither them nor the photos.
 PHOTO_FOLDERS = re.compile(r"images|JPEGImages")
 VIEW_FOLDERS = re.compile(r"Segmentation(Object.*|.*Visualization)|Visualization")
@@ -63,6 +65,7 @@ class Source:
         self.folder = path if path.is_dir() else path.parent
         self.pictures = [found for found in pictures if not any(map(VIEW_FOLDERS.fullmatch, found.relative.parts))]
         self.finder = PictureFinder(self.pictures)
+        self._photos = {found.path.resolve() for found in self.pictures}
         patterns = [word for word in reading.only if word not in FORMATS]
         files = sorted(_files_below(path)) if path.is_dir() else [path]
         files = [file for file in files if file.name.endswith(masks.OURS) or not file.name.endswith(RESULT_SUFFIXES)]
@@ -88,36 +91,38 @@ class Source:
         nearest = ([place / name for name in names if (place / name).is_file()] for place in places)
         return next(filter(None, nearest), [])
 
+    def _is_mask(self, file: Path) -> bool:
+        """A file among the photos must also be named after another, and be flat or have a path that says "mask"."""
+        place = file.relative_to(self.folder)
+        if file.suffix.lower() not in MASK_EXTENSIONS or any(map(PHOTO_FOLDERS.fullmatch, place.parent.parts)):
+            return False
+        if file.resolve() not in self._photos:
+            return True
+        namesakes = [found for name in self._picture_names(file) for found in self.finder.candidates(name)]
+        others = [found.relative for found in namesakes if found.path.resolve() != file.resolve()]
+        if all(SAYS_MASK.search(str(other)) for other in others):
+            return False
+        return SAYS_MASK.search(str(place)) is not None or looks_like_mask(file, colours=True)
+
     def _masks(self, files: Sequence[Path]) -> list[Path]:
-        """The files that are not among the photos, if they are named after one."""
-        photos = {found.path.resolve() for found in self.pictures}
-        lossless = [file for file in files if file.suffix.lower() in MASK_EXTENSIONS]
-        outside = [f for f in lossless if f.resolve() not in photos or self._has_namesake(f)]
-        candidates = [
-            f for f in outside if not any(map(PHOTO_FOLDERS.fullmatch, f.relative_to(self.folder).parts[:-1]))
-        ]
-        named = [file for file in candidates if self._picture_names(file)]
+        candidates = list(filter(self._is_mask, files))
+        named = filter(self._picture_names, candidates)
         return candidates if any(looks_like_mask(file, colours=True) for file in named) else []
 
-    def _has_namesake(self, file: Path) -> bool:
-        """Whether one of the photos is in truth the mask of another."""
-        namesakes = {
-            found.path.resolve() for name in self._picture_names(file) for found in self.finder.candidates(name)
-        }
-        return bool(namesakes - {file.resolve()}) and looks_like_mask(file, colours=True)
-
     def _yolo(self, files: Sequence[Path]) -> list[Path]:
+        """Once one file has YOLO's rows, all that are named after a picture count, so that none is overlooked."""
         texts = [file for file in files if file.suffix.lower() == ".txt" and file.name not in masks.LISTS]
-        texts = [file for file in texts if not file.name.lower().startswith(("readme", "license"))]
-        with_rows = {
-            file for file in texts if yolo.ROW.search(file.read_bytes()[:400].decode("latin-1").replace("\0", ""))
-        }
-        named = [file for file in texts if file in with_rows or self._picture_names(file)]
-        return named if any(self._picture_names(file) for file in with_rows) or self.path in with_rows else []
+        with_rows = set(filter(yolo.has_rows, texts))
+        if self.path not in with_rows and not any(map(self._picture_names, with_rows)):
+            return []
+        return [file for file in texts if file in with_rows or self._picture_names(file)]
 
     def _of_format(self, name: str, files: Sequence[Path]) -> list[Path]:
         if name in ("coco", "labelme"):
-            return [file for file in files if file.suffix.lower() == ".json" and self._json_format(file) == name]
+            jsons = [file for file in files if file.suffix.lower() == ".json"]
+            if any(file.name.startswith("instances") for file in jsons):
+                jsons = [file for file in jsons if not OTHER_TASKS.match(file.name)]
+            return [file for file in jsons if self._json_format(file) == name]
         return self._yolo(files) if name == "yolo" else self._masks(files)
 
     def find(self) -> tuple[str, list[Path]]:
@@ -140,9 +145,8 @@ class Source:
         for name in found or formats:
             if files := self._of_format(name, everything):
                 return name, files
-        photos = {found.path.resolve() for found in self.pictures}
         for file in self.files:
-            if file.suffix.lower() in EXTENSIONS and file.resolve() not in photos and self._picture_names(file):
+            if file.suffix.lower() in EXTENSIONS and file.resolve() not in self._photos and self._picture_names(file):
                 read_mask(file)  # which says why it is no mask
                 return "masks", self._masks(self.files) or [file]
         raise NoLabels(f"There are no labels for these pictures in {self.path}. Expected {EXPECTED}.")

@@ -14,7 +14,14 @@ from .records import Contents, Reading, Record, plain_name
 from .shapes import VOID, Shape, corners
 
 LISTS = ("data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names")
-ROW = re.compile(r"^\s*\d+(\.0*)?([ \t,;]+[-+.\deE]+){4}", re.MULTILINE)
+ROW = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+[-+.\deE]+){4}", re.MULTILINE)
+NOT_ASCII = bytes([0, *range(128, 256)])
+
+
+def has_rows(path: Path) -> bool:
+    """Any text file may lie in a folder, so this looks only for digits in its first bytes."""
+    with path.open("rb") as file:
+        return ROW.search(file.read(400).translate(None, NOT_ASCII)) is not None
 
 
 def _read_names(path: Path) -> dict[int, str]:

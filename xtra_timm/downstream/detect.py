@@ -90,7 +90,7 @@ class DetectionTask(ModuleTask):
 def score_detector(model: Detector, samples: Sequence[Sample], class_names: Sequence[str]) -> dict[str, float]:
     """COCO's AP x 100 for boxes and masks, with truth and predictions both in the upright pictures."""
 
-    def entry(image: int, label: int, box: list[float], mask: np.ndarray) -> dict[str, Any]:
+    def entry(image: int, label: int, box: Sequence[float], mask: np.ndarray) -> dict[str, Any]:
         return {
             "image_id": image,
             "category_id": label,

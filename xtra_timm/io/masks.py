@@ -150,7 +150,9 @@ def harden(mask: Mask, named: Collection[int] = ()) -> Mask:
 
 def painted(image: Image.Image) -> np.ndarray:
     """The pixels `[H, W]` of a mask of one object: neither clear nor 0, unless black is its only paint."""
-    values = harden(decode_mask(image)).values
+    mask = harden(decode_mask(image))
+    colours = mask.colours_of(mask.values)
+    values = colours if (colours == 0).any() else mask.values  # a palette may have its black anywhere
     return values == 0 if values_in(values) == {CLEAR, 0} else values > 0
 
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -16,11 +17,11 @@ LABELME_VERSION = "5.4.1"  # whose fields these are
 
 def write_labelme(path: Path, result: Result, picture: str) -> None:
     """`picture` is the way from the file to its photo. Ticking the flag says that the photo shows no part."""
-    plain = {"group_id": None, "description": "", "shape_type": "polygon", "flags": {}, "mask": None}
+    plain: dict[str, Any] = {"group_id": None, "description": "", "shape_type": "polygon", "flags": {}, "mask": None}
     regions = sorted(result.regions(), key=lambda region: -region.area)  # LabelMe paints them in this order
     shapes = [{"label": region.part, "points": polygon_of(region, "polygon").tolist(), **plain} for region in regions]
     width, height = result.size()
-    content = {"version": LABELME_VERSION, "flags": {"background": False}, "shapes": shapes}
+    content: dict[str, Any] = {"version": LABELME_VERSION, "flags": {"background": False}, "shapes": shapes}
     content |= {"imagePath": picture, "imageData": None, "imageHeight": height, "imageWidth": width}
     path.write_text(json.dumps(content), encoding="ascii")
 

@@ -51,7 +51,9 @@ def mark(model: XtraVisionTransformer, size: int, picture: Image.Image, mask: np
     colours = to_tensor(cell_colours(picture, patches.shape[1], patches.shape[0])).permute(1, 2, 0)
     places, parts = [torch.zeros(0, dtype=torch.long)], []
     for part in np.unique(mask[mask != IGNORE]).tolist():
-        share = F.adaptive_avg_pool2d(torch.from_numpy(mask == part)[None].float(), colours.shape[:2])
+        share = F.adaptive_avg_pool2d(
+            torch.from_numpy(mask == part)[None].float(), (colours.shape[0], colours.shape[1])
+        )
         is_peak = (share > 0) & (share >= 0.9 * F.max_pool2d(share, 3, stride=1, padding=1))
         peaks = is_peak.flatten().nonzero()[:, 0]
         places.append(peaks[torch.randperm(len(peaks))[:SEEDS_PER_PART]])
