@@ -148,8 +148,9 @@ def _read_forms(lines: Lines, path: Path) -> list[Row] | None:
 
 def _read_names(lines: Lines) -> list[Row]:
     names = [line.strip(DELIMITERS + " ").strip("\"'") for line in lines.values()]
-    if len(names) == 1:
-        names = [name.strip(" \"'") for name in re.split(f"[{DELIMITERS}]", names[0])]
+    in_one_line = [name.strip(" \"'") for name in re.split(f"[{DELIMITERS}]", names[0])]
+    if len(names) == 1 and plain_name(in_one_line[0]) == BACKGROUND:
+        names = in_one_line
     start = next((i for i, name in enumerate(names) if plain_name(name) in (BACKGROUND, VOID)), 1)
     has_heading = start > 0 and HEADING.fullmatch(names[start - 1])
     names = names[start:] if has_heading else names[1:] if HEADING.fullmatch(names[0]) else names

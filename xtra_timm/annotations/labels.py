@@ -63,6 +63,8 @@ def join(source: Source, format_name: str, files: Sequence[Path], all_names: boo
     used = {name for pair in pairs for name in pair.record.names}
     if used <= {BACKGROUND, VOID}:
         raise XtraError(f"The labels in {source.path} show nothing but background.")
+    if "" in used:
+        raise XtraError(f"A part in {source.path} has no name.")
     names, labels, by_spelling = [contents.background], {BACKGROUND: 0, VOID: IGNORE}, dict[str, int]()
     for name in contents.names:
         if name not in labels and (all_names or name in used):

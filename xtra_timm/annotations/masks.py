@@ -116,8 +116,6 @@ def _name_values(masks: Mapping[Path, set[int]], class_list: ClassList | None, r
         is_one_of_many = class_list is None and max(others) > 255
         names |= dict.fromkeys(unnamed_whites - {255} if is_one_of_many else unnamed_whites, VOID)
     names |= {value: VOID for value in seen if CLEAR < value < 0 and value not in names}
-    if names.get(0) == VOID and BACKGROUND not in names.values():
-        names[0] = BACKGROUND  # many tools call it "unlabeled"
     if class_list is None:
         return {value: str(value) for value in seen | {0}} | names
     return names if 0 in names else {0: BACKGROUND} | names
@@ -168,7 +166,9 @@ def _read_group(files: Mapping[Path, Sequence[str]], class_list: ClassList | Non
         white = WHITE if by_colour else 255 if seen <= {0, 255} - {reading.ignore_label} else None
         _check_background(masks, {keys[survey.path][survey.rim] for survey in surveys}, white)
     names = _name_colours(seen, class_list) if by_colour else _name_values(masks, class_list, reading)
-    background = BACKGROUND if by_colour or BACKGROUND in names.values() else names.pop(0)
+    background = BACKGROUND
+    if BACKGROUND not in names.values() and not any({CLEAR, 0} <= values for values in masks.values()):
+        background = names.pop(0).replace(VOID, BACKGROUND)  # 0 and black are, under a name such as "unlabeled"
     names = {0: BACKGROUND} | names | {CLEAR: BACKGROUND}
     if reading.ignore_label is not None:
         names[reading.ignore_label * (GREY if by_colour else 1)] = VOID
