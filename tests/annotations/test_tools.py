@@ -352,3 +352,26 @@ def test_memory_does_not_grow_with_the_outlines():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.05 * peaks[0]
+
+
+def test_labels_find_their_picture_by_the_folder_that_they_lie_in():
+    for day, name in (("day1", "wheel"), ("day2", "door")):
+        save(PHOTO, Path("in", day, "b.png"))
+        labelme((name, "polygon", SQUARE), file=f"labelme/{day}/b.json", imagePath="D:\\old\\b.png")
+        write(f"yolo/{day}/b.txt", "0 0.25 0.25 0.5 0.25 0.5 0.5")
+        write(f"yolo/{day}/classes.txt", name)
+    for source in ("labelme", "yolo"):
+        labels = read_labels(source, find_pictures(["in"]))
+        found = {sample.path.parent.name: labels.names[sample.load_mask().max()] for sample in labels.samples}
+        assert found == {"day1": "wheel", "day2": "door"}
+
+
+def test_a_date_is_no_tools_prefix():
+    coco([{"file_name": "20240131-a.png"}], [SQUARE])
+    refused("not among the pictures")
+
+
+def test_a_training_split_alone_may_be_unfinished():
+    save(PHOTO, Path("in/b.png"))
+    coco([{"file_name": "a.png"}, {"file_name": "b.png"}], [SQUARE], file="in/annotations/instances_Train.json")
+    assert [sample.path.name for sample in read_dataset("in").test] == ["a.png"]

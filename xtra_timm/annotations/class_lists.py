@@ -154,19 +154,17 @@ def _read_names(lines: Lines) -> list[Row]:
     start = next((i for i, name in enumerate(names) if plain_name(name) in (BACKGROUND, VOID)), 1)
     has_heading = start > 0 and HEADING.fullmatch(names[start - 1])
     names = names[start:] if has_heading else names[1:] if HEADING.fullmatch(names[0]) else names
-    if names[:1] == [VOID]:  # LabelMe counts from -1
-        return [Row(name, value) for value, name in enumerate(names, start=-1)]
-    return [Row(name) for name in names]
+    return [Row(name) for name in names if name != VOID]  # LabelMe's line for the value -1
 
 
 def read_class_list(path: Path) -> ClassList:
     stripped = (COMMENT.sub("", line).strip(" \xa0\ufeff\x1a") for line in read_text(path).split("\n"))
     lines = {number: line for number, line in enumerate(stripped, start=1) if line.strip(DELIMITERS + ' "')}
-    if not lines:
-        raise XtraError(f"{path} names no classes.")
     if rows := _read_table(lines, path):
         return ClassList(path, rows)
-    rows = _read_forms(lines, path) or _read_names(lines)
-    if rows and any(all(delimiter in row.name for row in rows) for delimiter in DELIMITERS):
+    rows = _read_forms(lines, path) or (_read_names(lines) if lines else [])
+    if not rows:
+        raise XtraError(f"{path} names no classes.")
+    if any(all(delimiter in row.name for row in rows) for delimiter in DELIMITERS):
         raise XtraError(f"{path} has columns that are not clear. Give them titles: name, and value or r, g and b.")
     return ClassList(path, rows)

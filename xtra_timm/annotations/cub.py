@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import XtraError
-from ..io.progress import in_threads, warn
+from ..io.progress import warn
 from .masks import MAX_CLASSES
-from .matching import header_if_readable
+from .orientation import read_headers
 from .sample import AnnotatedSet, Sample
 from .tables import identifier, read_keyed
 
@@ -40,7 +40,7 @@ def _read_keypoints(path: Path, images: set[Any]) -> dict[Any, np.ndarray] | Non
 
 def _fit_to_pictures(samples: list[Sample]) -> list[Sample]:
     """Hide the keypoints that lie outside their picture, where no label can be read."""
-    headers = in_threads(header_if_readable, [sample.path for sample in samples], "Checking pictures")
+    headers = read_headers([sample.path for sample in samples])
     fitted, misfits = [], []
     for sample, header in zip(samples, headers):
         assert sample.keypoints is not None

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..errors import XtraError, some
+from ..errors import UnreadablePicture, XtraError, some
 from ..io.discovery import Found, fold
 from ..io.progress import in_threads
-from .matching import Pair, drawn_upright, pair_up
+from .matching import Pair, pair_up
+from .orientation import drawn_upright
 from .records import Reading, Record
 from .sample import Sample
 from .shapes import BACKGROUND, IGNORE, VOID, Size, paint
@@ -100,7 +102,9 @@ def describe(labels: Labels) -> str:
     samples, names = labels.samples, labels.names
 
     def count(sample: Sample) -> np.ndarray:
-        return np.bincount(sample.load_mask().ravel() + 1, minlength=len(names) + 1)
+        with suppress(UnreadablePicture):  # whoever loads it will skip it or stop
+            return np.bincount(sample.load_mask().ravel() + 1, minlength=len(names) + 1)
+        return np.zeros(len(names) + 1, int)
 
     counted = samples[:: -(-len(samples) // MAX_COUNTED)]
     unknown, *counts = totals = np.sum(in_threads(count, counted, "Counting pixels"), axis=0)
@@ -114,4 +118,4 @@ def describe(labels: Labels) -> str:
             f"Left out {labels.blank} picture(s) whose labels are blank. With --keep-blank they teach background."
         )
     lines.append("Shares of the pixels" + (f", in {len(counted)} of them:" if len(counted) < len(samples) else ":"))
-    return "\n".join([*lines, *(f"  {name:<{width}}  {pixels / totals.sum():7.2%}" for name, pixels in rows)])
+    return "\n".join([*lines, *(f"  {name:<{width}}  {pixels / max(1, totals.sum()):7.2%}" for name, pixels in rows)])

@@ -25,7 +25,7 @@ EXPECTED = (
 )
 LAYOUTS = {"coco": "COCO polygons", "labelme": "LabelMe", "yolo": "YOLO", "masks": "ADE20K"}
 # Labels lie in these, at the top or in a split's folder. A folder of classes is not searched file by file.
-SIGNS = ("annotations", "labels", "masks", "Segmentation*", "*.json", "*.yaml", "*classes.*", "*_mask.png")
+SIGNS = ("annotations", "labels", "masks", "Segmentation*", "*.json", "*.yaml", "*_mask.png")
 HELD_OUT = 5  # one picture in so many
 
 
@@ -80,7 +80,7 @@ def read_splits(root: Path, reading: Reading, merge_sides: bool = False) -> tupl
     """Masks or shapes in their splits, and all as they were read. A set that has splits is taken to be finished."""
     source, format_name, files = _find_labels(root, reading)
     train_files, test_files = _split_files(root, format_name, files)
-    has_splits = _split_of(test_files[0], root, format_name == "coco") is not None
+    has_splits = _split_of(test_files[0], root, format_name == "coco") in TEST_NAMES
     source.reading = replace(source.reading, keep_blank=reading.keep_blank or has_splits)
     labels = join(source, format_name, train_files + test_files, all_names=True, merge_sides=merge_sides)
     if has_splits and format_name == "masks":

@@ -170,17 +170,19 @@ def _read_group(files: Mapping[Path, Sequence[str]], class_list: ClassList | Non
     if BACKGROUND not in names.values() and not any({CLEAR, 0} <= values for values in masks.values()):
         background = names.pop(0).replace(VOID, BACKGROUND)  # 0 and black are, under a name such as "unlabeled"
     names = {0: BACKGROUND} | names | {CLEAR: BACKGROUND}
-    if reading.ignore_label is not None:
-        names[reading.ignore_label * (GREY if by_colour else 1)] = VOID
+    if reading.ignore_label is not None and not by_colour:
+        names[reading.ignore_label] = VOID
     records = []
     for survey in surveys:
-        if unknown := masks[survey.path] - names.keys():
+        ignored = reading.ignore_label and reading.ignore_label * (GREY if survey.kind == "colour" else 1)
+        table = {value: key for value, key in keys[survey.path].items() if value != ignored}
+        if unknown := set(table.values()) - names.keys():
             assert class_list is not None
             has = f"the colour #{max(unknown):06x}" if by_colour else f"label {max(unknown)}"
             is_index = by_colour and survey.kind != "colour"
             remedy = "--first-value 0 if the values count its lines" if is_index else "--ignore-label"
             raise XtraError(f"{survey.path} has {has}, which {class_list.path} lacks. Name it, or pass {remedy}.")
-        own = {value: names[key] for value, key in keys[survey.path].items()}
+        own = {value: names[table[value]] if value in table else VOID for value in survey.colours}
         upright = survey.path.name.endswith(OURS) or read_header(survey.path).orientation > 1 or None
         read = partial(_labels_of, survey, own)
         records.append(Record(survey.path, files[survey.path], survey.size, upright, (), read, set(own.values())))

@@ -14,8 +14,8 @@ from ..io.progress import say, warn
 from . import masks, yolo
 from .coco import read_coco
 from .drafts import find_drafts
+from .finder import PictureFinder
 from .labelme import read_labelme
-from .matching import PictureFinder
 from .records import Contents, Reading, parse_json
 from .splits import split_words
 
@@ -86,23 +86,29 @@ class Source:
         """
         if self.reading.classes is not None:
             return [Path(self.reading.classes)]
-        steps = len(folder.relative_to(self.folder).parts) + 1 + bool(split_words(self.folder.absolute().name))
+        steps = (
+            len(folder.relative_to(self.folder).parts)
+            + 1
+            + bool(split_words("/".join(self.folder.absolute().parts[-2:])))
+        )
         places = (Path(os.path.normpath(folder / ("../" * step))) for step in range(steps + 1))
-        nearest = ([place / name for name in names if (place / name).is_file()] for place in places)
+        nearest = ([path for name in names for path in sorted(place.glob(name))] for place in places)
         return next(filter(None, nearest), [])
 
     def _is_mask(self, file: Path) -> bool:
-        """A file among the photos must also be named after another, and be flat or have a path that says "mask"."""
+        """One among the photos must be named after another; and say "mask", or be flat and lie beside it or apart."""
         place = file.relative_to(self.folder)
         if file.suffix.lower() not in MASK_EXTENSIONS or any(map(PHOTO_FOLDERS.fullmatch, place.parent.parts)):
             return False
         if file.resolve() not in self._photos:
             return True
         namesakes = [found for name in self._picture_names(file) for found in self.finder.candidates(name)]
-        others = [found.relative for found in namesakes if found.path.resolve() != file.resolve()]
-        if all(SAYS_MASK.search(str(other)) for other in others):
-            return False
-        return SAYS_MASK.search(str(place)) is not None or looks_like_mask(file, colours=True)
+        photos = [found.path for found in namesakes if not SAYS_MASK.search(str(found.relative))]
+        if SAYS_MASK.search(str(place)):
+            return any(photo.resolve() != file.resolve() for photo in photos)
+        beside = (photo.parent == file.parent and photo != file for photo in photos)
+        apart = (not photo.absolute().is_relative_to(self.folder.absolute()) for photo in photos)
+        return (any(beside) or any(apart)) and looks_like_mask(file, colours=True)
 
     def _masks(self, files: Sequence[Path]) -> list[Path]:
         candidates = list(filter(self._is_mask, files))
@@ -156,14 +162,14 @@ class Source:
             return read_coco(files, self.reading)
         if format_name == "labelme":
             return read_labelme(files)
+        list_names = yolo.LISTS if format_name == "yolo" else masks.LISTS
+        lists = {folder: self._lists(folder, list_names) for folder in {file.parent for file in files}}
         if format_name == "yolo":
             stated = {file: (self._picture_names(file) or [file.name])[0] for file in files}
-            lists = self._lists(files[0].parent, yolo.LISTS) or sorted(self.folder.glob("*.y*ml"))
             return yolo.read_yolo(stated, lists, self.reading)
         own = {file.resolve() for file in files}
         self.finder = PictureFinder([found for found in self.pictures if found.path.resolve() not in own])
         named = {file: names[:1] for file in files if (names := self._picture_names(file))}
         if strays := [file for file in files if file not in named]:
             warn(f"{len(strays)} mask(s), such as {strays[0]}, are named after none of the pictures, and are left out.")
-        folders = {file.parent for file in named}
-        return masks.read_masks(named, {folder: self._lists(folder, masks.LISTS) for folder in folders}, self.reading)
+        return masks.read_masks(named, lists, self.reading)

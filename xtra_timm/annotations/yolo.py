@@ -13,7 +13,7 @@ from .class_lists import read_class_list
 from .records import Contents, Reading, Record, plain_name
 from .shapes import VOID, Shape, corners
 
-LISTS = ("data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names")
+LISTS = ("data.yaml", "dataset.yaml", "classes.txt", "obj.names", "*.yaml")
 ROW = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+[-+.\deE]+){4}", re.MULTILINE)
 NOT_ASCII = bytes([0, *range(128, 256)])
 
@@ -59,16 +59,16 @@ def _shape(line: str, names: Mapping[int, str] | None, ignored: int | None, wher
     return Shape(name, "outline", [points], (1, 1))
 
 
-def read_yolo(files: Mapping[Path, str], lists: Sequence[Path], reading: Reading) -> Contents:
-    """`files` gives each its picture's name. Of the `lists`, the first names the classes."""
-    names = _read_names(lists[0]) if lists else None
+def read_yolo(files: Mapping[Path, str], lists: Mapping[Path, Sequence[Path]], reading: Reading) -> Contents:
+    """`files` gives each its picture's name. The first of a folder's `lists` names its classes."""
+    tables = {paths[0]: _read_names(paths[0]) for _, paths in sorted(lists.items()) if paths}
     records = []
     for file, picture_name in files.items():
+        names = next((tables[path] for path in lists[file.parent]), None)
         lines = enumerate(read_text(file).split("\n"), start=1)
         rows = {f"{file}, line {number}": line for number, line in lines if line.partition("#")[0].strip()}
         shapes = [_shape(line, names, reading.ignore_label, where) for where, line in rows.items()]
         records.append(Record(file, [picture_name], upright=True, shapes=shapes))
-    if names is None:
-        return Contents(records, sorted({name for record in records for name in record.names} - {VOID}, key=int))
-    listed = [plain_name(name) for number, name in sorted(names.items()) if number != reading.ignore_label]
-    return Contents(records, listed, lists=[lists[0]])
+    listed = [name for table in tables.values() for key, name in sorted(table.items()) if key != reading.ignore_label]
+    used = sorted({name for record in records for name in record.names}, key=lambda name: (len(name), name))
+    return Contents(records, [*map(plain_name, listed), *used], lists=list(tables))

@@ -84,14 +84,14 @@ def _train(task: ModuleTask, loader: Any, run: Run, description: dict[str, Any],
 
 def _masks(root: Path, settings: FinetuneSettings) -> AnnotatedSet:
     """A data set's own splits; or else its labels, or those given apart, split here."""
-    if settings.labels is None:
-        data, labels = read_splits(unpacked(root), settings)
-        check_outlined(labels.samples, root)
-    else:
-        data, labels = None, read_labels(settings.labels, find_pictures([root]), settings)
+    data, labels = (None, None) if settings.labels else read_splits(unpacked(root), settings)
+    if data is None or labels is None or not data.train:
+        labels = read_labels(settings.labels or root, find_pictures([root]), settings)
+        data = hold_out(labels)
+    check_outlined(labels.samples, root)
     if ranks.rank() == 0:
         say(describe(labels))
-    return data if data is not None and data.train else hold_out(labels)
+    return data
 
 
 def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
