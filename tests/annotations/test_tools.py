@@ -165,6 +165,7 @@ def test_black_that_may_be_paint():
     write("labels/labelmap.txt", "head:0,0,0::\nbody:255,0,0::")
     assert np.array_equal(read(), TRUTH)
     write("ink/a.png", np.where(MASK > 0, 0, 255).astype(np.uint8))
+    write("ink/classes.txt", "background\nbeetle")
     refused("white all round", "ink")
     write("ink/classes.txt", "0 beetle\n255 background")
     assert np.array_equal(read("ink") == "beetle", MASK > 0)

@@ -10,6 +10,7 @@ from helpers import figure, oriented, save
 from PIL import Image
 from scipy import ndimage
 
+from xtra_timm import XtraError
 from xtra_timm.annotations.labels import read_labels
 from xtra_timm.annotations.records import Reading
 from xtra_timm.annotations.shapes import Shape, paint
@@ -76,6 +77,8 @@ def test_coco_keeps_the_form_last_asked_for(parts):
 
 def test_drafts_give_way_to_the_users_labels(parts):
     parts("--coco", "--yolo", "--labelme", out="in/out")
+    with pytest.raises(XtraError, match="only labels in in are the drafts"):
+        read("in")
     corrected = Path("in/out/labelme/sub/a.json")
     content = json.loads(corrected.read_bytes())
     content["shapes"] = [{"label": "wheel", "points": [[4, 4], [20, 20]], "shape_type": "rectangle"}]

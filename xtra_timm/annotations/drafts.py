@@ -9,6 +9,8 @@ from ..io.manifest import FILE, Manifest
 from .coco import OUR_DESCRIPTION
 from .masks import OURS
 
+KINDS = ("labels", "coco", "polygons", "labelme", "yolo")  # in a manifest
+
 
 def _has_our_mark(file: Path) -> bool:
     """For a file that no manifest lists. A tool that saves it again drops the mark."""
@@ -18,6 +20,12 @@ def _has_our_mark(file: Path) -> bool:
         return (OUR_DESCRIPTION.encode() if file.suffix == ".json" else b"xtRa") in stream.read(2000)
 
 
+def results_folder(file: Path, below: Path) -> Path | None:
+    """The folder of `xtra parts` that holds a file, if that lies strictly below another."""
+    folders = file.parents[: len(file.relative_to(below).parts) - 1]
+    return next((folder for folder in folders if (folder / FILE).is_file()), None)
+
+
 def find_drafts(files: Sequence[Path]) -> tuple[set[Path], set[Path]]:
     """The files of ours that nobody has changed; and among them, those written beside one that the user has."""
 
@@ -25,7 +33,7 @@ def find_drafts(files: Sequence[Path]) -> tuple[set[Path], set[Path]]:
     def listed(folder: Path) -> dict[Path, tuple[Manifest, str]]:
         if os.path.isfile(folder / FILE):
             manifest = Manifest(folder)
-            return {manifest.path(name): (manifest, name) for name in manifest.entries}
+            return {manifest.path(name): (manifest, name) for name in manifest.names(*KINDS)}
         return listed(folder.parent) if folder != folder.parent else {}
 
     drafts, stand_ins = set(), set()

@@ -32,7 +32,7 @@ WHITES = frozenset((255, 65535))
 WHITE, VOC_VOID = 0xFFFFFF, 0xE0E0C0
 MAX_CLASSES = 4096
 MAX_THIN = 7  # values without a name that never fill 3 x 3 pixels, in one mask
-NAME_THEM = "Name the masks' values or colours in a class list, and pass it as --classes."
+NAME_THEM = "Give each name its value or colour in a class list (--classes)."
 
 
 class _Survey(NamedTuple):
@@ -137,7 +137,7 @@ def _name_colours(seen: set[int], class_list: ClassList | None) -> dict[int, str
 
 
 def _check_background(masks: Mapping[Path, set[int]], rims: set[int], white: int | None) -> None:
-    """Without a list, black is the background. Refuse masks in which it may as well be paint."""
+    """Unless a list states otherwise, black is the background. Refuse masks in which it may as well be paint."""
     for path, values in masks.items():
         if {CLEAR, 0} <= values:
             raise XtraError(f"{path} is transparent in places, so its black may be paint or background. {NAME_THEM}")
@@ -162,13 +162,13 @@ def _read_group(files: Mapping[Path, Sequence[str]], class_list: ClassList | Non
         keys = {path: {value: key or paint for value, key in table.items()} for path, table in keys.items()}
     masks = {path: set(table.values()) for path, table in keys.items()}
     seen = set().union(*masks.values())
-    if class_list is None:
+    if class_list is None or (class_list.rows[0].value is None and class_list.rows[0].colour is None):
         white = WHITE if by_colour else 255 if seen <= {0, 255} - {reading.ignore_label} else None
         _check_background(masks, {keys[survey.path][survey.rim] for survey in surveys}, white)
     names = _name_colours(seen, class_list) if by_colour else _name_values(masks, class_list, reading)
     background = BACKGROUND
     if BACKGROUND not in names.values() and not any({CLEAR, 0} <= values for values in masks.values()):
-        background = names.pop(0).replace(VOID, BACKGROUND)  # 0 and black are, under a name such as "unlabeled"
+        background = names.pop(0).replace(VOID, BACKGROUND)  # it has another name, such as "unlabeled"
     names = {0: BACKGROUND} | names | {CLEAR: BACKGROUND}
     if reading.ignore_label is not None and not by_colour:
         names[reading.ignore_label] = VOID
@@ -194,7 +194,8 @@ def _read_group(files: Mapping[Path, Sequence[str]], class_list: ClassList | Non
 def _choose_list(paths: Sequence[Path]) -> ClassList | None:
     """Of the lists in one folder, that with colours; all must name the same parts."""
     lists = sorted(map(read_class_list, paths), key=lambda listed: listed.rows[0].colour is None)
-    parts = [[row.name for row in listed.rows if plain_name(row.name) not in (BACKGROUND, VOID)] for listed in lists]
+    by_value = [sorted(listed.rows, key=lambda row: row.value or 0) for listed in lists]
+    parts = [[row.name for row in rows if plain_name(row.name) not in (BACKGROUND, VOID)] for rows in by_value]
     for listed, names in zip(lists[1:], parts[1:]):
         if (names != parts[0]) if lists[0].rows[0].colour is None else (set(names) != set(parts[0])):
             raise XtraError(f"{lists[0].path} and {listed.path} name the masks differently. Choose with --classes.")

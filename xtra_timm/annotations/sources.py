@@ -13,7 +13,7 @@ from ..io.masks import MASK_EXTENSIONS, looks_like_mask, read_mask
 from ..io.progress import say, warn
 from . import masks, yolo
 from .coco import read_coco
-from .drafts import find_drafts
+from .drafts import find_drafts, results_folder
 from .finder import PictureFinder
 from .labelme import read_labelme
 from .records import Contents, Reading, parse_json
@@ -38,10 +38,8 @@ def _files_below(source: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(source, followlinks=True):
         is_new = os.path.realpath(folder) not in seen
         seen.add(os.path.realpath(folder))
-        skipped = [
-            name for name in folders if name[0] == "." or name.lower() in CLUTTER or VIEW_FOLDERS.fullmatch(name)
-        ]
-        folders[:] = [name for name in folders if is_new and name not in skipped]
+        wanted = [name for name in folders if is_new and name[0] != "." and name.lower() not in CLUTTER]
+        folders[:] = [name for name in wanted if not VIEW_FOLDERS.fullmatch(name)]
         yield from (Path(folder, name) for name in names if is_new and name[0] != ".")
 
 
@@ -86,25 +84,24 @@ class Source:
         """
         if self.reading.classes is not None:
             return [Path(self.reading.classes)]
-        steps = (
-            len(folder.relative_to(self.folder).parts)
-            + 1
-            + bool(split_words("/".join(self.folder.absolute().parts[-2:])))
-        )
+        in_split = bool(split_words("/".join(self.folder.absolute().parts[-2:])))
+        steps = len(folder.relative_to(self.folder).parts) + 1 + in_split
         places = (Path(os.path.normpath(folder / ("../" * step))) for step in range(steps + 1))
         nearest = ([path for name in names for path in sorted(place.glob(name))] for place in places)
         return next(filter(None, nearest), [])
 
+    def _in_photo_folder(self, file: Path) -> bool:
+        return any(map(PHOTO_FOLDERS.fullmatch, file.parent.relative_to(self.folder).parts))
+
     def _is_mask(self, file: Path) -> bool:
         """One among the photos must be named after another; and say "mask", or be flat and lie beside it or apart."""
-        place = file.relative_to(self.folder)
-        if file.suffix.lower() not in MASK_EXTENSIONS or any(map(PHOTO_FOLDERS.fullmatch, place.parent.parts)):
+        if file.suffix.lower() not in MASK_EXTENSIONS or self._in_photo_folder(file):
             return False
         if file.resolve() not in self._photos:
             return True
         namesakes = [found for name in self._picture_names(file) for found in self.finder.candidates(name)]
         photos = [found.path for found in namesakes if not SAYS_MASK.search(str(found.relative))]
-        if SAYS_MASK.search(str(place)):
+        if SAYS_MASK.search(str(file.relative_to(self.folder))):
             return any(photo.resolve() != file.resolve() for photo in photos)
         beside = (photo.parent == file.parent and photo != file for photo in photos)
         apart = (not photo.absolute().is_relative_to(self.folder.absolute()) for photo in photos)
@@ -144,17 +141,19 @@ class Source:
             raise XtraError(f"{self.path} holds labels in several formats: {kinds}. Choose with {choices}.")
         if found and not self.reading.keep_drafts:
             if drafts:
-                say(
-                    f"Passed over what `xtra parts` wrote and nobody changed, such as {min(drafts)}; see --keep-drafts."
-                )
+                say(f"Passed over unchanged drafts of `xtra parts`, such as {min(drafts)}. See --keep-drafts.")
             return found.popitem()
         for name in found or formats:
             if files := self._of_format(name, everything):
+                results = results_folder(files[0], below=self.folder)
+                if results and not self.reading.keep_drafts:
+                    raise XtraError(f"The only labels in {self.path} are the drafts in {results}. See --keep-drafts.")
                 return name, files
         for file in self.files:
-            if file.suffix.lower() in EXTENSIONS and file.resolve() not in self._photos and self._picture_names(file):
+            is_picture = file.suffix.lower() in EXTENSIONS and not self._in_photo_folder(file)
+            if is_picture and file.resolve() not in self._photos and self._picture_names(file):
                 read_mask(file)  # which says why it is no mask
-                return "masks", self._masks(self.files) or [file]
+                return "masks", [other for other in self.files if self._is_mask(other)] or [file]
         raise NoLabels(f"There are no labels for these pictures in {self.path}. Expected {EXPECTED}.")
 
     def read(self, format_name: str, files: Sequence[Path]) -> Contents:
