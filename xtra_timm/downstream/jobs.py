@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field
 
-from ..annotations.labels import check_outlined, describe, read_labels
+from ..annotations.labels import Labels, check_outlined, describe, read_labels
 from ..annotations.layouts import hold_out, read_splits, unpacked
 from ..annotations.records import Reading
 from ..annotations.sample import AnnotatedSet
@@ -82,20 +82,18 @@ def _train(task: ModuleTask, loader: Any, run: Run, description: dict[str, Any],
     Trainer(task, loader, run.settings, run, description).train()
 
 
-def _masks(root: Path, settings: FinetuneSettings) -> AnnotatedSet:
+def _masks(root: Path, settings: FinetuneSettings) -> tuple[AnnotatedSet, Labels]:
     """A data set's own splits; or else its labels, or those given apart, split here."""
     data, labels = (None, None) if settings.labels else read_splits(unpacked(root), settings)
     if data is None or labels is None or not data.train:
         labels = read_labels(settings.labels or root, find_pictures([root]), settings)
         data = hold_out(labels)
     check_outlined(labels.samples, root)
-    if ranks.rank() == 0:
-        say(describe(labels))
-    return data
+    return data, labels
 
 
 def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
-    data = _masks(root, settings)
+    data, labels = _masks(root, settings)
     if pass_size(settings) < 2:
         raise XtraError("UPerNet's batch norm needs at least 2 pictures on each rank, in each pass.")
     run.use_data(identity_of([*(sample.path for sample in data.train), *data.train_annotations], data.part_names))
@@ -108,6 +106,8 @@ def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.dev
     if ranks.world_size() > 1 and device.type != "cpu":
         torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
     loader = make_loader(SegmentationCrops(data, model.preprocess), settings)
+    if ranks.rank() == 0:
+        say(describe(labels))
     _train(SegmentationTask(model), loader, run, description, watch)
     return score_segmenter(model.eval(), data) if ranks.rank() == 0 else None
 
@@ -132,6 +132,8 @@ def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.devi
     head |= {"channels": settings.channels, "size": settings.size, "proposals": settings.proposals}
     description = describe_model(vit) | {"head": head}
     model = Detector(vit, **head).to(device)
+    if ranks.rank() == 0:
+        say(describe(labels))
     _train(DetectionTask(model), loader, run, description, watch)
     return score_detector(model.eval(), data.test, data.part_names) if ranks.rank() == 0 else None
 
