@@ -11,18 +11,14 @@ def row(*cells: object) -> str:
 
 
 def ablations() -> list[str]:
-    runs: dict[str, list[dict]] = {}
-    for key, scores in json.loads((RESULTS / "ablations.json").read_text()).items():
+    runs: dict[str, list[float]] = {}
+    for key, scores in json.loads((RESULTS / "unmixing.json").read_text()).items():
         if ", seed " in key:
-            runs.setdefault(key.split(", seed ")[0], []).append(scores)
-
-    def spread(seeds: list[dict], key: str, digits: int) -> str:
-        values = [scores[key] for scores in seeds]
-        return f"{statistics.mean(values):.{digits}f} ± {(max(values) - min(values)) / 2:.{digits}f}"
-
-    columns = (("orthogonality", 2), ("residual_ratio", 2), ("token_match", 0), ("knn", 1))
-    lines = [row("", "‖FᵀF − I‖", "Residual ratio", "Token match", "kNN"), row(*["---"] * 5)]
-    return lines + [row(name, *(spread(seeds, *column) for column in columns)) for name, seeds in runs.items()]
+            runs.setdefault(key.split(", seed ")[0], []).append(scores["nmi"])
+    lines = [row("", "NMI", "Seeds"), row(*["---"] * 3)]
+    for name, seeds in runs.items():
+        lines.append(row(name, f"{statistics.mean(seeds):.1f}", ", ".join(f"{nmi:.1f}" for nmi in seeds)))
+    return lines
 
 
 def representation() -> list[str]:

@@ -44,7 +44,8 @@ def test_mistakes(tmp_path, content, message):
 
 def test_shipped_recipes_load():
     names = [path.stem for path in FOLDER.glob("*.yaml") if path.stem != "finetune_in1k"]  # that one is train.py's
-    kinds = {"pretrain": PretrainSettings, "vct_directions": DirectionSettings, "vct": VctSettings}
+    kinds = {"pretrain": PretrainSettings, "unmix": PretrainSettings}
+    kinds |= {"vct_directions": DirectionSettings, "vct": VctSettings}
     kind_of = {name: next((kinds[key] for key in kinds if name.startswith(key)), FinetuneSettings) for name in names}
     recipes = {name: load_settings(kind, name, {}) for name, kind in kind_of.items()}
     assert recipes["vct_cpu"] == VctSettings() and recipes["vct_paper"].steps == 80_000
@@ -52,6 +53,8 @@ def test_shipped_recipes_load():
     assert {name for name in names if getattr(recipes[name], "maps_weight", None) == 0} == {
         "pretrain_cpu",
         "pretrain_in1k",
+        "pretrain_literal_in1k",
+        "unmix_cpu",
     }
     assert (recipes["segment_ade20k"].size, recipes["detect_coco"].size) == (512, 640)
 

@@ -1,11 +1,12 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from helpers import figure, oriented, tiny, write_ade20k, write_coco
 
-from xtra_timm.downstream import load_run
+from xtra_timm.downstream import jobs, load_run
 from xtra_timm.downstream.detect import Instances, score_detector
 from xtra_timm.downstream.pooling import PortablePool
 from xtra_timm.downstream.pyramid import FeaturePyramid
@@ -103,3 +104,14 @@ def test_the_portable_pool_is_torchs(size):
 def test_the_segmenter_has_no_pool_that_mps_refuses():
     kinds = {type(module) for module in Segmenter(tiny(), ["a", "b"], 4, 32).modules()}
     assert PortablePool in kinds and torch.nn.AdaptiveAvgPool2d not in kinds
+
+
+def test_a_resumed_run_keeps_the_classes_that_it_began_with(xtra, config, tiny_name, tmp_path, monkeypatch):
+    data, run = write_coco(tmp_path / "data", names=("left_door", "right_door")), tmp_path / "run"
+    settings = config(model=tiny_name, size=32, channels=4, batch_size=2, workers=0)
+    command = ("finetune", "segment", data, "-o", run, "--config", settings, "--resume", "--json")
+    with monkeypatch.context() as patch:  # as the earlier releases read them
+        patch.setattr(jobs, "read_splits", partial(jobs.read_splits, merge_sides=True))
+        xtra(*command, "--epochs", 1)
+    done = xtra(*command, "--epochs", 2)
+    assert "Resuming" in done.err and list(json.loads(done.out)["iou"]) == ["background", "door"]

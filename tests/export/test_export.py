@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
-from helpers import TINY, figure, python, tiny, write_image_folder
+from helpers import ROOT, TINY, figure, python, tiny, write_image_folder
 from stand_in_hub import Hub
 
 from xtra_timm.export import save_model
@@ -95,6 +95,7 @@ def test_onnx_matches_at_other_sizes(xtra, tmp_path):
     model = tiny(num_classes=3, init_values=1.0, specialists=2)
     save_model(model, tmp_path / "model")
     xtra("export", tmp_path / "model", "-o", tmp_path / "out", "--onnx")
+    assert os.fsencode(ROOT) not in (tmp_path / "out" / "model.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx", providers=["CPUExecutionProvider"])
     for shape in ((1, 3, 96, 160), (3, 3, 224, 64)):
         x = torch.randn(shape)

@@ -15,14 +15,14 @@ from xtra_timm.training import ranks
 from xtra_timm.training.task import ObjectiveSettings, XtraTask
 from xtra_timm.training.teacher import FrozenTeacher
 
-CASES = [(True, "frozen", False), (False, "frozen", True), (True, "ema", True)]
+CASES = [(True, "frozen", False), (False, "frozen", True), (True, "ema", True), (True, "frozen", False, True)]
 NORMALISATION = {"mean": (0.5,) * 3, "std": (0.5,) * 3}
 
 
-def gradients(joint, teacher, labels):
+def gradients(joint, teacher, labels, unmixing=False):
     """Of this process's share of one fixed batch. Softmax assignment, as Gumbel noise differs with the batch."""
     frozen = FrozenTeacher(tiny(seed=1, img_size=48), NORMALISATION) if teacher == "frozen" else None
-    student = tiny(joint, assignment="softmax", num_classes=3).double().train()
+    student = tiny(joint, assignment="softmax", num_classes=3, unmixing=unmixing).double().train()
     settings = ObjectiveSettings(head_hidden_dim=16, head_dim=8)
     task = XtraTask(student, frozen, settings, F.cross_entropy if labels else None)
     if ranks.world_size() > 1:

@@ -1,4 +1,4 @@
-# A small joint student from scratch with the paper's objective, on a CPU: `xtra pretrain --config pretrain_cpu`.
+# A small joint student from scratch with the paper's objective read literally, on a CPU: `xtra pretrain --config pretrain_cpu`.
 model: xtra_vit_tiny_patch16_joint
 model_args: {depth: 6}
 teacher: facebook/dinov2-small

@@ -1,5 +1,6 @@
-# The paper's pretraining recipe (Table 10), for `xtra pretrain --config pretrain_in1k`.
+# The paper's schedule and weights (Table 10), with Eq. 3 and Eq. 4 in the form that finds parts.
 model: xtra_vit_base_patch16_joint
+model_args: {unmixing: true}
 init: scratch
 teacher: facebook/dinov2-base
 size: 224
@@ -18,15 +19,6 @@ distill_weight: 1.0
 factor_weight: 0.45
 volume_weight: 0.05
 maps_weight: 0  # the paper has no map loss
-factor_form: log  # Eq. 3. Table 10 says smooth_l1.
 amp: bfloat16
 workers: 10
 log_interval: 50
-
-# Section 3.5 gives these values instead:
-# lr: 4.0e-3
-# weight_decay: 0.04
-# weight_decay_end: 0.4
-# temperature_start: 0.04
-# temperature: 0.07
-# temperature_warmup_epochs: 30

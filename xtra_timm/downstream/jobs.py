@@ -2,17 +2,20 @@
 
 import copy
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from pydantic import Field
 
-from ..annotations.labels import Labels, check_outlined, describe, read_labels
+from ..annotations.labels import Labels, check_outlined, describe, read_labels, without_side
 from ..annotations.layouts import hold_out, read_splits, unpacked
 from ..annotations.records import Reading
-from ..annotations.sample import AnnotatedSet
+from ..annotations.sample import AnnotatedSet, Sample
+from ..annotations.shapes import IGNORE
 from ..configs.checked import BatchSize, Count, CountOrZero, Positive, Share, Size, Whole, Width
 from ..data.identity import identity_of
 from ..errors import XtraError
@@ -92,8 +95,31 @@ def _masks(root: Path, settings: FinetuneSettings) -> tuple[AnnotatedSet, Labels
     return data, labels
 
 
+def _with_classes_of(run: Run, data: AnnotatedSet) -> AnnotatedSet:
+    """A resumed run keeps its classes, though an earlier release ordered them otherwise or merged left and right."""
+    if not run.resuming:
+        return data
+    names = read_checkpoint(run.last)["args"].xtra["built"]["head"]["class_names"]
+    wanted = [names[0], *(name if name in names else without_side(name) for name in data.part_names[1:])]
+    if wanted == names or not set(wanted) <= set(names):  # other data is refused later
+        return data
+    table = np.array([*map(names.index, wanted), IGNORE], np.int32)
+
+    def renumbered(sample: Sample) -> Sample:
+        return replace(sample, read_mask=partial(_renumbered_mask, sample, table))
+
+    train, test = (list(map(renumbered, split)) for split in (data.train, data.test))
+    return replace(data, train=train, test=test, part_names=names)
+
+
+def _renumbered_mask(sample: Sample, table: np.ndarray, *args: Any) -> np.ndarray:
+    assert sample.read_mask is not None
+    return table[sample.read_mask(*args)]
+
+
 def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
     data, labels = _masks(root, settings)
+    data = _with_classes_of(run, data)
     if pass_size(settings) < 2:
         raise XtraError("UPerNet's batch norm needs at least 2 pictures on each rank, in each pass.")
     run.use_data(identity_of([*(sample.path for sample in data.train), *data.train_annotations], data.part_names))
@@ -114,6 +140,7 @@ def _segment(root: Path, settings: FinetuneSettings, run: Run, device: torch.dev
 
 def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.device) -> dict[str, Any] | None:
     data, labels = read_splits(root, settings)
+    data = _with_classes_of(run, data)
     if not data.train or not any(sample.shapes for sample in data.train):
         raise XtraError(
             f"Expected COCO's layout in {root}: annotations/instances_{{train,val}}2017.json and their folders. "

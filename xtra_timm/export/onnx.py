@@ -51,4 +51,6 @@ def write_onnx(model: Any, profile: Profile, path: Path) -> None:
         logger.setLevel(level)
     assert program is not None
     program.model.metadata_props.update({key: json.dumps(value) for key, value in profile.metadata.items() if value})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
     program.save(path)

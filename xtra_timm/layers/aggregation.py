@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..errors import XtraError
 
 ASSIGNMENTS = ("hard", "gumbel", "softmax")
+COSINE_SHARPNESS = 40.0  # enough that a token's group is clear beside the Gumbel noise
 
 
 class Aggregated(NamedTuple):
@@ -50,6 +51,8 @@ class AggregationBlock(nn.Module):
         assignment: "hard" is one-hot with a straight-through Gumbel gradient, "gumbel" is Gumbel-softmax, and
             "softmax" has no noise. No mode adds noise in evaluation.
         tau: Temperature of the softmax.
+        projections: Without them, a token suits a group by their cosine, and a merged token is its group's plus the
+            mean of its members. Trained under Eq. 3, the projections soon send most tokens to a few groups.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class AggregationBlock(nn.Module):
         tau: float = 1.0,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
+        projections: bool = True,
     ) -> None:
         super().__init__()
         if assignment not in ASSIGNMENTS:
@@ -70,18 +74,19 @@ class AggregationBlock(nn.Module):
         self.hard = assignment == "hard"
         self.noisy = assignment != "softmax"
         self.tau = float(tau)
-        self.scale = dim**-0.5
+        self.scale = dim**-0.5 if projections else COSINE_SHARPNESS / dim  # normed rows have a length of sqrt(dim)
         self.groups = nn.Parameter(torch.empty(1, num_groups, dim, **dd))
-        self.norm_groups = nn.LayerNorm(dim, **dd)
-        self.norm_tokens = nn.LayerNorm(dim, **dd)
-        self.q = nn.Linear(dim, dim, bias=False, **dd)
-        self.k = nn.Linear(dim, dim, bias=False, **dd)
-        self.v = nn.Linear(dim, dim, bias=False, **dd)
-        self.proj = nn.Linear(dim, dim, bias=False, **dd)
+        self.norm_groups = nn.LayerNorm(dim, elementwise_affine=projections, **dd)
+        self.norm_tokens = nn.LayerNorm(dim, elementwise_affine=projections, **dd)
+        linear: Any = nn.Linear if projections else nn.Identity
+        self.q, self.k, self.v, self.proj = (linear(dim, dim, bias=False, **dd) for _ in range(4))
         self.init_weights()
 
     def init_weights(self) -> None:
-        for weight in (self.groups, self.q.weight, self.k.weight):
+        trunc_normal_(self.groups, std=0.02)
+        if isinstance(self.q, nn.Identity):
+            return
+        for weight in (self.q.weight, self.k.weight):
             trunc_normal_(weight, std=0.02)
         self.norm_groups.reset_parameters()
         self.norm_tokens.reset_parameters()

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from .mixing import smoothed, with_background
 
+OBJECT_GAIN = 10.0  # from a probe's range of -1 to 1, to logits
+
 
 class SpecialistHead(nn.Module):
     """Each specialist is a set of factor tokens for one kind of object. What the stream has read chooses among them.
@@ -17,6 +19,10 @@ class SpecialistHead(nn.Module):
     A token scores a patch by a dot product, and a merged token's score is the mean of its members'. The last level
     shares out each patch by those scores, and each part then shares its portion among its members. Token 0 scores the
     object against the background. Every temperature is part of the tokens' length, and so is saved with them.
+
+    With `unmixing`, token k is the stream's own token k at a fixed length, and a part's score is a cosine. The
+    finest tokens share out each patch, and a merged part is the sum of its members. The specialists then hold only how
+    each kind's tokens differ from the others'.
     """
 
     def __init__(
@@ -24,11 +30,15 @@ class SpecialistHead(nn.Module):
         dim: int,
         num_tokens: int,
         num_specialists: int,
+        unmixing: bool = False,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         dd: dict[str, Any] = {"device": device, "dtype": dtype}
+        self.unmixing = unmixing
+        if unmixing:  # both forms have the same parameters, and this tells their checkpoints apart
+            self.register_buffer("from_stream", torch.tensor(1, device=device))
         self.proj = nn.Linear(dim, num_specialists, **dd)  # the router
         self.prototypes = nn.Parameter(torch.empty(num_specialists, num_tokens, dim + 1, **dd))  # with a bias
         self.log_sharpness = nn.Parameter(torch.empty(1, **dd))
@@ -37,7 +47,7 @@ class SpecialistHead(nn.Module):
     def init_weights(self) -> None:
         trunc_normal_(self.proj.weight, std=0.02)
         nn.init.zeros_(self.proj.bias)
-        nn.init.normal_(self.prototypes)
+        nn.init.normal_(self.prototypes, std=0.02 if self.unmixing else 1.0)
         nn.init.zeros_(self.prototypes[:, :, -1])
         nn.init.constant_(self.log_sharpness, math.log(10.0))
 
@@ -48,30 +58,48 @@ class SpecialistHead(nn.Module):
     def specialise(self, stream: Tensor) -> Tensor:
         """This picture's finest tokens `[B, M, D + 1]`."""
         mixed = self.route(stream) @ self.prototypes.flatten(1)
-        return mixed.unflatten(1, (self.prototypes.shape[1], self.prototypes.shape[2]))
+        stored = mixed.unflatten(1, (self.prototypes.shape[1], self.prototypes.shape[2]))
+        if not self.unmixing:
+            return stored
+        # What the parts' tokens share is left free to keep the patches from reading them.
+        parts = stream[:, 1:] - stream[:, 1:].mean(dim=1, keepdim=True)
+        # Longer tokens would take the place in the frame for the object, and leave parts stuck where they began.
+        own = torch.cat([30.0 * F.normalize(stream[:, :1], dim=2), 9.0 * F.normalize(parts, dim=2)], dim=1)
+        return F.pad(own, [0, 1]) + stored - self.prototypes.mean(dim=0)
 
     def forward(self, patches: Tensor, tokens: Tensor, assignments: list[Tensor], crisp: bool = False) -> list[Tensor]:
         """Each level's maps `[B, K, h, w]`, finest first, for the patches `[B, h, w, D]`. `crisp`: see `smoothed`."""
         rows, columns = patches.shape[1], patches.shape[2]
         unit = F.normalize(patches.flatten(1, 2), dim=2, eps=1e-6)
+        if self.unmixing:  # or Eq. 3 would have the patches read the tokens until they are all alike
+            unit = unit.detach()
         finest = unit @ tokens[:, :, :-1].transpose(1, 2) + tokens[:, None, :, -1]
-        scores = [smoothed(finest, unit, self.log_sharpness.exp(), rows, columns, crisp).flatten(2)]
-
-        filled = [torch.ones_like(scores[0][:, :, :1])]  # a group may be left without members
-        for assignment in assignments:
-            members = assignment.float() * filled[-1].transpose(1, 2)
-            sizes = members.sum(dim=2, keepdim=True)
-            scores.append((members / sizes.clamp(min=1e-2) @ scores[-1]).float())
-            filled.append((sizes > 1e-2).float())
-        maps = with_background(scores[-1][:, :1], scores[-1][:, 1:] - 1e3 * (1 - filled[-1][:, 1:]))
-
-        for step in range(len(assignments)):
-            stage = len(assignments) - 1 - step
-            maps = _share_out(maps, assignments[stage].float(), scores[stage], scores[stage + 1], filled[stage])
+        scores = smoothed(finest, unit, self.log_sharpness.exp(), rows, columns, crisp).flatten(2)
+        if self.unmixing:
+            lengths = smoothed(unit, unit, self.log_sharpness.exp(), rows, columns, crisp).flatten(2).norm(p=2, dim=[1])
+            inside, shares = scores[:, :1].sigmoid(), (scores[:, 1:] / lengths[:, None].clamp(min=1e-3)).softmax(dim=1)
+            maps = torch.cat([1 - inside, inside * shares], dim=1)
+        else:
+            maps = _top_down(scores, assignments)
         levels = [maps.to(patches.dtype)]
         for assignment in assignments:
             levels.append(assignment @ levels[-1])
         return [level.unflatten(2, (rows, columns)) for level in levels]
+
+
+def _top_down(finest: Tensor, assignments: list[Tensor]) -> Tensor:
+    """The finest maps `[B, M, N]`, from their scores. The last level shares out each patch, and then each finer one."""
+    scores, filled = [finest], [torch.ones_like(finest[:, :, :1])]  # a group may be left without members
+    for assignment in assignments:
+        members = assignment.float() * filled[-1].transpose(1, 2)
+        sizes = members.sum(dim=2, keepdim=True)
+        scores.append((members / sizes.clamp(min=1e-2) @ scores[-1]).float())
+        filled.append((sizes > 1e-2).float())
+    maps = with_background(scores[-1][:, :1], scores[-1][:, 1:] - 1e3 * (1 - filled[-1][:, 1:]))
+    for step in range(len(assignments)):
+        stage = len(assignments) - 1 - step
+        maps = _share_out(maps, assignments[stage].float(), scores[stage], scores[stage + 1], filled[stage])
+    return maps
 
 
 def _share_out(maps: Tensor, assignment: Tensor, scores: Tensor, group_scores: Tensor, filled: Tensor) -> Tensor:

@@ -1,30 +1,12 @@
 """The distillation loss (XTRA, Eq. 8-9)."""
 
-from typing import Any
-
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import XtraError
+from .gather import from_all_ranks
 from .precision import no_autocast, unit
-
-
-class _Gather(torch.autograd.Function):
-    """Join every rank's rows. A row's gradient is the sum of what all ranks' losses ask of it."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor) -> Tensor:
-        pieces = [torch.empty_like(rows) for _ in range(dist.get_world_size())]
-        dist.all_gather(pieces, rows.contiguous())
-        return torch.cat(pieces)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        gradient = gradient.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(gradient)
-        return gradient.chunk(dist.get_world_size())[dist.get_rank()]
 
 
 def info_nce_loss(student: Tensor, teacher: Tensor, temperature: float = 0.1, gather: bool = False) -> Tensor:
@@ -44,8 +26,7 @@ def info_nce_loss(student: Tensor, teacher: Tensor, temperature: float = 0.1, ga
     with no_autocast(student):
         own = every = torch.stack([unit(student), unit(teacher)], dim=1)
         target = torch.arange(len(own), device=own.device)
-        if gather and dist.is_available() and dist.is_initialized():
-            every = _Gather.apply(own)
-            target = target + dist.get_rank() * len(own)
+        if gather:
+            every, target = from_all_ranks(own)
         forward = F.cross_entropy(own[:, 0] @ every[:, 1].T / temperature, target)
         return forward + F.cross_entropy(own[:, 1] @ every[:, 0].T / temperature, target)

@@ -144,7 +144,7 @@ class ContextCache:
     def context(self, picture: Path) -> tuple[Tensor, Tensor]:
         """The arguments of `tree_from`, for a batch of one. The stream is skipped where it cannot change the maps."""
         model, like = self.model, self.model.factor_token
-        routed = model.hierarchical and len(model.mixing.prototypes) > 1
+        routed = model.hierarchical and (model.unmixing or len(model.mixing.prototypes) > 1)
         count = model.factor_schedule[0 if model.hierarchical else -1]
         stream = self.stream(picture)[None].to(like) if routed else like.new_zeros(1, count, model.embed_dim)
         return self.patches[picture]["patches"][None].to(like), stream

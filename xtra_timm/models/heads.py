@@ -12,6 +12,7 @@ from typing import Any
 from timm.layers import trunc_normal_
 from torch import Tensor, nn
 
+from ..errors import XtraError
 from ..layers.mixing import MixingHead
 from ..layers.readout import default_readout
 from ..layers.specialists import SpecialistHead
@@ -59,6 +60,9 @@ def match_head(model: Any, state: Mapping[str, Any], prefix: str = "") -> None:
     _match_norm(model, state, prefix)
     _match_positions(model, state.get(prefix + "pos_embed"))
     stored = state.get(prefix + "mixing.prototypes")
+    if stored is not None and (prefix + "mixing.from_stream" in state) != model.unmixing:
+        wanted = "without unmixing" if model.unmixing else "with unmixing=True"
+        raise XtraError(f"These weights are for a model {wanted}, so create it in that way.")
     if stored is None or model.mixing is None or _specialists(stored) == _specialists(model.mixing.prototypes):
         return
     fitting_rows = model.factor_schedule[0] if _specialists(stored) else model.factor_schedule[-1] - 1
@@ -71,7 +75,7 @@ def set_head(model: Any, specialists: int) -> None:
     old = model.mixing
     plan = stream_plan(len(model.blocks), model.factor_schedule, specialists, None)
     head = (
-        SpecialistHead(model.embed_dim, model.factor_schedule[0], specialists)
+        SpecialistHead(model.embed_dim, model.factor_schedule[0], specialists, model.unmixing)
         if specialists
         else MixingHead(model.embed_dim, model.factor_schedule[-1])
     ).to(old.prototypes)  # made on the CPU, whose generator a seed has set

@@ -78,9 +78,15 @@ def blocks_digest(model: XtraVisionTransformer) -> str:
 
 
 def understudy_for(model: XtraVisionTransformer) -> Understudy | None:
-    """None unless the model is one-way, pools its factors, and has the frozen base backbone."""
+    """None unless the model is one-way, has stored tokens, pools its factors, and has the frozen base backbone."""
     facts = shipped_facts(NAME)
-    if model.joint or not model.readout.pooled or model.embed_dim != facts["width"] or model.in_chans != 3:
+    if (
+        model.joint
+        or model.unmixing
+        or not model.readout.pooled
+        or model.embed_dim != facts["width"]
+        or model.in_chans != 3
+    ):
         return None
     if _routes(model) and not torch.equal(model.factor_token.cpu(), load_factor_file(BASE)["factor_token"]):
         return None

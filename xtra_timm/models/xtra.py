@@ -67,7 +67,10 @@ def create_xtra(variant: str, pretrained: bool, defaults: dict[str, Any], kwargs
     if joint and not loads_ours and not args.get("pretrained_cfg"):  # the paper's architecture
         args["pretrained_cfg"] = "untrained"
         cfg = resolve_pretrained_cfg(variant, "untrained", overlay)
-    if specialists := shipped_facts(f"{variant}.{cfg.tag}").get("specialists"):
+    if args.get("unmixing"):
+        if loads_ours and cfg.tag is not None and cfg.hf_hub_id:
+            raise XtraError(f"The weights of {variant}.{cfg.tag} are not for unmixing. See `xtra pretrain --init`.")
+    elif specialists := shipped_facts(f"{variant}.{cfg.tag}").get("specialists"):
         args.setdefault("specialists", specialists)
         if args.get("stage_blocks") is not None and args["specialists"] or (loads_ours and not args["specialists"]):
             raise XtraError(

@@ -66,6 +66,8 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         factor_schedule: Token counts from first to last, such as (32, 16, 8), in place of the two above.
         specialists: With 1 or more, the factor tokens make the maps, and the stages merge those into a hierarchy; see
             `SpecialistHead`. With 0, one level of maps comes from the patches alone; see `MixingHead`.
+        unmixing: Map k is made by the stream's own token k, so that pretraining can find parts from random tokens.
+            It needs a specialist, and has one by default.
         stage_blocks: Without specialists, how many blocks come before each stage. By default they are evenly spaced.
         assignment: "hard", "gumbel" or "softmax"; see `AggregationBlock`.
         assignment_tau: Temperature of the assignment.
@@ -103,6 +105,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         num_stages: int | None = None,
         factor_schedule: Sequence[int] | None = None,
         specialists: int = 0,
+        unmixing: bool = False,
         stage_blocks: Sequence[int] | None = None,
         assignment: str = "hard",
         assignment_tau: float = 1.0,
@@ -143,7 +146,8 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
             self.norm: nn.Module = copy.deepcopy(self.fc_norm)
         depth = len(self.blocks)
         self.factor_schedule = resolve_schedule(num_factors, num_stages, factor_schedule, stage_blocks)
-        self.hierarchical = specialists != 0
+        specialists = specialists or int(unmixing)
+        self.hierarchical, self.unmixing = specialists != 0, unmixing
         self.stream_start, self.stage_blocks = stream_plan(depth, self.factor_schedule, specialists, stage_blocks)
         self.num_factors = self.factor_schedule[-1]
         self.num_lead_tokens: int = self.num_prefix_tokens  # CLS and registers
@@ -154,14 +158,17 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
             length = math.prod(self.pos_embed_grid) + (0 if self.no_embed_class else self.num_lead_tokens)
             self.pos_embed = nn.Parameter(torch.empty(1, length, dim, **dd))
 
-        if stream_tokens not in (None, self.factor_schedule[0]) and (not specialists or readout == "stream"):
-            raise XtraError(f"stream_tokens={stream_tokens} needs specialists and the 'pooled' read-out.")
+        if stream_tokens not in (None, self.factor_schedule[0]) and (
+            not specialists or unmixing or readout == "stream"
+        ):
+            raise XtraError(f"stream_tokens={stream_tokens} needs specialists, the 'pooled' read-out and no unmixing.")
         self.factor_token = nn.Parameter(torch.empty(1, stream_tokens or self.factor_schedule[0], dim, **dd))
         self.aggregations: Any = nn.ModuleList(
-            AggregationBlock(dim, count, assignment, assignment_tau, **dd) for count in self.factor_schedule[1:]
+            AggregationBlock(dim, count, assignment, assignment_tau, projections=not unmixing, **dd)
+            for count in self.factor_schedule[1:]
         )
         self.mixing: Any = (
-            SpecialistHead(dim, self.factor_schedule[0], specialists, **dd)
+            SpecialistHead(dim, self.factor_schedule[0], specialists, unmixing, **dd)
             if specialists
             else MixingHead(dim, self.num_factors, **dd)
         )
@@ -263,9 +270,9 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         return self.norm_pre(x)
 
     def _run_blocks(
-        self, x: Tensor, with_factors: bool, taps: list[int], depth: int
+        self, x: Tensor, with_factors: bool, taps: list[int], depth: int, first: int = 0
     ) -> tuple[Tensor, Tensor, list[Tensor], list[Tensor]]:
-        """Run the first `depth` blocks. They see the tokens in the places that `forward_features` gives them.
+        """Run the blocks from `first` up to `depth`. They see the tokens where `forward_features` has them.
 
         Returns the backbone's tokens, the factor tokens (none without `with_factors`), the assignments of the stages
         that lie between blocks, and the backbone's tokens after each block in `taps`.
@@ -277,9 +284,11 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         blanks = self.num_prefix_tokens - lead
         x = with_blanks(x, lead, blanks)
         for i, block in enumerate(self.blocks):
-            if i < depth:
+            if first <= i < depth:
                 if with_factors and i == self.stream_start:
-                    stream = [self.factor_token.expand(x.shape[0], -1, -1)]
+                    # Tokens that make the maps must outweigh what the blocks add to them, or all become alike.
+                    entering = 50.0 * self.factor_token if self.unmixing else self.factor_token
+                    stream = [entering.expand(x.shape[0], -1, -1)]
                 beside = Beside(stream, self.joint, lead, blanks)
                 if torch.jit.is_scripting():
                     x = block(x, beside=beside)
@@ -390,10 +399,25 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
     def forward_all(self, x: Tensor) -> tuple[Tensor, FactorOutput, Tree]:
         """The results of `forward_features` and of `forward_factors`, and the tree, from one pass."""
         grid = self._patchify(x)
-        tokens, stream, assignments, _ = self._run_blocks(self._embed(grid, True), True, [-1], len(self.blocks))
+        return self.resume(self._embed(grid, True), 0, grid.shape[1], grid.shape[2])
+
+    def run_front(self, x: Tensor) -> Tensor:
+        """The sequence `[B, lead + N, D]` where the factor tokens enter, which frozen blocks need compute only once."""
+        return self._run_blocks(self._embed(self._patchify(x), True), False, [-1], self.stream_start)[0]
+
+    def patches_alone(self, front: Tensor) -> Tensor:
+        """The patches `[B, N, D]` that `run_front`'s sequence would give if there were no factor tokens."""
+        tokens = self._run_blocks(front, False, [-1], len(self.blocks), self.stream_start)[0]
+        return self.norm(tokens)[:, self.num_lead_tokens :]
+
+    def resume(
+        self, x: Tensor, block: int, rows: int, columns: int, crisp: bool = False
+    ) -> tuple[Tensor, FactorOutput, Tree]:
+        """As `forward_all`, from the sequence `[B, lead + rows * columns, D]` that enters a block."""
+        tokens, stream, assignments, _ = self._run_blocks(x, True, [-1], len(self.blocks), block)
         tokens = self.norm(tokens)
         patches = tokens[:, self.num_lead_tokens :]
-        tree = self.tree_from(self._patch_grid(tokens, grid), stream)
+        tree = self.tree_from(patches.unflatten(1, (rows, columns)), stream, crisp)
         factors, maps = self.factors_at(tree, -1, patches), tree.maps[-1]
         out = FactorOutput(self._summary(tokens), patches, factors, maps, assignments + tree.assignments)
         return self._features(tokens, factors, maps), out, tree

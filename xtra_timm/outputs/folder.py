@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -81,6 +82,9 @@ class ResultFolder:
     def __init__(self, manifest: Manifest, settings: dict[str, Any], extras: Collection[str]) -> None:
         self.manifest, self.settings, self.extras = manifest, settings, extras
         self.sources = Sources(manifest)
+        self._crops: dict[str, list[str]] = defaultdict(list)  # by stem
+        for name in manifest.names("crops"):
+            self._crops[manifest.entries[name].note].append(name)
 
     def _made_from(self, source: Source) -> dict[str, Any]:
         return {"picture": source.sha256, **self.settings}
@@ -110,11 +114,20 @@ class ResultFolder:
         folders = crops.folder_names(details.legend)
         return {index: f"{crops.FOLDER}/{folders[index]}/{source.stem}.crop.png" for index in details.facts["present"]}
 
+    def _crops_made_from(self, source: Source, count: int) -> dict[str, Any]:
+        return {"picture": source.sha256, "labels": self.manifest.entries[source.stem + LABELS].sha256, "crops": count}
+
+    def has_crops(self, source: Source) -> bool:
+        """Whether a current result needs no more cut-outs, as far as that can be told without opening its labels."""
+        names = self._crops[source.stem]
+        made_from = self._crops_made_from(source, len(names))
+        are_current = bool(names) and all(self.manifest.is_current(name, made_from) for name in names)
+        return are_current or "crops" not in self.extras
+
     def save_crops(self, source: Source) -> None:
         """Those that are missing or stale. They come from the label file, and so need no model."""
-        labels = self.manifest.entries[source.stem + LABELS]
-        made_from = {"picture": source.sha256, "labels": labels.sha256}
         names = self._crop_names(source).items()
+        made_from = self._crops_made_from(source, len(names))
         stale = {index: name for index, name in names if not self.manifest.is_current(name, made_from)}
         if stale:
             indices, picture = result_of(self.manifest, source).read()[0], load_picture(source.path)
@@ -127,12 +140,12 @@ class ResultFolder:
         manifest = self.manifest
         wanted = {name for source in done for name in self._files(source)}
         wanted |= {source.stem + ending for source in away for ending in (LABELS, OVERLAY, ARRAYS)}
-        labels = {source.stem: manifest.entries[source.stem + LABELS].sha256 for source in done}
-        pictures, unreached = {source.stem: source.sha256 for source in done}, {source.stem for source in away}
+        by_stem, unreached = {source.stem: source for source in done}, {source.stem for source in away}
         for name in manifest.names("crops"):
             entry = manifest.entries[name]
-            made_from = {"picture": pictures.get(entry.note), "labels": labels.get(entry.note)}
-            if entry.note in unreached or ("crops" in self.extras and entry.made_from == made_from):
+            source, count = by_stem.get(entry.note), (entry.made_from or {}).get("crops", 0)
+            is_current = source is not None and entry.made_from == self._crops_made_from(source, count)
+            if entry.note in unreached or (is_current and "crops" in self.extras):
                 wanted.add(name)
         for name in [*manifest.names(*OF_PICTURES), *manifest.names(*TABLES.keys() - self.extras)]:
             if name not in wanted:

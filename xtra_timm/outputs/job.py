@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import UnreadablePicture, XtraError, some
-from ..io.discovery import find_pictures
+from ..io.discovery import Found, find_pictures
 from ..io.flow import ahead, worker_pool
 from ..io.manifest import Manifest
 from ..io.pictures import content_hash, load_picture
@@ -23,6 +23,8 @@ from . import crops, gallery
 from .folder import DRAFTS, KINDS, ResultFolder, extras_of, report_kept, settings_of
 from .sources import LABELS, Source, give_names
 from .stored import is_same_model, open_results
+
+CAUSES = {"method": "the version of xtra-timm", "weights": "the model", "size": "the size", "factors": "the level"}
 
 
 def _rank_device(device: str | None) -> torch.device:
@@ -63,9 +65,9 @@ def _update(output: ResultFolder, predictor: PartPredictor, sources: Sequence[So
         output.save(source, predictor.finish(prepared, reading), predictor.level)
         output.save_crops(source)
 
-    if "crops" not in output.extras:  # a thread costs more than these few looks at the disk
-        outcomes |= {source.stem: "kept" for source in sources if output.is_current(source)}
-        sources = [source for source in sources if source.stem not in outcomes]
+    # A thread costs more than these few looks at the disk.
+    outcomes |= {source.stem: "kept" for source in sources if output.is_current(source) and output.has_crops(source)}
+    sources = [source for source in sources if source.stem not in outcomes]
     with worker_pool(workers) as pool:
         limit = workers + predictor.batch_size
 
@@ -79,11 +81,13 @@ def _update(output: ResultFolder, predictor: PartPredictor, sources: Sequence[So
     return outcomes
 
 
-def _plan(output: ResultFolder, inputs: Sequence[str]) -> tuple[list[Source], list[Source], int]:
+def _plan(output: ResultFolder, pictures: Sequence[Found]) -> tuple[list[Source], list[Source], int]:
     """The pictures to bring up to date, those that cannot be reached, and how many named ones cannot be opened."""
     manifest = output.manifest
-    named, here, away = output.sources.with_named(find_pictures(inputs))
+    named, here, away = output.sources.with_named(pictures)
     away = [source for source in away if manifest.path(source.stem + LABELS).exists()]
+    if output.sources.gone:
+        say(f"{output.sources.gone} picture(s) are gone or have changed, so their results will be removed.")
     unopened = [source for source in named if not source.sha256]
     for source in unopened:
         try:
@@ -92,8 +96,9 @@ def _plan(output: ResultFolder, inputs: Sequence[str]) -> tuple[list[Source], li
             say(str(error))
     earlier = [manifest.entries[source.stem + LABELS].made_from for source in here]
     if changed := [made for made in earlier if made != {"picture": made["picture"], **output.settings}]:
-        causes = [key for key, value in output.settings.items() if changed[0].get(key) != value]
-        say(f"{len(changed)} other picture(s) in {manifest.folder} will be done again, as the {causes[0]} differed.")
+        differing = {key for key, value in output.settings.items() if changed[0].get(key) != value}
+        cause = next((word for key, word in CAUSES.items() if key in differing), "a setting")
+        say(f"{len(changed)} other picture(s) in {manifest.folder} will be done again, as {cause} differed.")
     sources = [source for source in named if source.sha256] + here
     give_names(sources, {source.name: source.stem for source in away})
     return sources, away, len(unopened)
@@ -140,6 +145,7 @@ def write_parts(
     `extras` are among `EXTRAS`, and `options` are the other arguments of `PartPredictor`.
     """
     with ranks.locked_by_first(folder), ranks.joined_on_cpu():
+        pictures = find_pictures(inputs) if ranks.rank() == 0 else []  # before a model is downloaded for them
         place = _rank_device(device or ("cpu" if options.get("precision") == "int8" else None))
         predictor = PartPredictor(_without_random_start(model), device=place, **options)
         if (count := len(predictor.legend.names)) > 256:
@@ -149,7 +155,7 @@ def write_parts(
             manifest = open_results(folder, overwrite)
             output = ResultFolder(manifest, settings, extras_of(manifest, extras))
             _check_extras(manifest, output.extras)
-            sources, away, unopened = _plan(output, inputs)
+            sources, away, unopened = _plan(output, pictures)
             manifest.facts = {"model": lasting_name(model, folder), "typed_model": public_name(model), **settings}
             manifest.save()
             manifest.sweep()

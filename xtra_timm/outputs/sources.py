@@ -76,6 +76,7 @@ class Sources:
             source.stem = name.removesuffix(LABELS)
             self._by_root[source.root].append(source)
         self._reachable: dict[str, bool] = {}
+        self.gone = 0  # counted by `with_named`
         self.all = [source for sources in self._by_root.values() for source in sources]
 
     def note(self, source: Source) -> list[Any]:
@@ -153,6 +154,7 @@ class Sources:
         others = self._follow_moves(named, [source for source in known.values() if identity(source.path) not in taken])
         states = [(self.state(source), source) for source in others if identity(source.path) not in taken]
         here, away = ([source for state, source in states if state == wanted] for wanted in ("here", "unreachable"))
+        self.gone = len(states) - len(here) - len(away)
         return named, here, away
 
 

@@ -61,6 +61,8 @@ def choose_labeller(
         return Labeller(model, pictures, size)
     if trained:
         return Labeller(copy.deepcopy(vit), None, size)
+    if vit.unmixing:  # it finds parts of its own
+        return None
     if not DEFAULT_LEVELS & set(vit.level_sizes) or vit.in_chans not in (1, 3) or vit.part_names:
         warn(
             f"There is no map loss, as no shipped model labels these {vit.num_factors} factors in pictures of "

@@ -19,6 +19,9 @@ class ObjectiveSettings(Checked):
     distill_weight: NonNegative = 1.0
     factor_weight: NonNegative = 0.45
     volume_weight: NonNegative = 0.05
+    foreground_weight: NonNegative = 0.1  # this and the next two are for a student with `unmixing`
+    own_share: Share = 0.25  # of Eq. 3, taken with a picture's own factors and not the other pictures'
+    volume_on: Literal["tokens", "pooled"] = "tokens"  # the last stage's, or the factors that Eq. 3 pools
     maps_weight: NonNegative = 1.0  # 0 gives the paper's objective
     patches_weight: NonNegative | None = None  # by default `HOLDING_WEIGHT` if the student labels itself, or else 0
     maps_teacher: str | None = None  # see `choose_labeller`
@@ -60,8 +63,11 @@ class ObjectiveSettings(Checked):
             yield f"{idle} has no effect with the teacher {self.teacher}."
         if "temperature_warmup_epochs" in given and self.temperature_start is None:
             yield "temperature_warmup_epochs has no effect without temperature_start."
-        for name in ("maps_teacher", "maps_teacher_size", "patches_weight"):
+        for name in ("maps_teacher", "maps_teacher_size"):
             if name in given and not self.uses_labeller:
                 yield f"{name} has no effect while maps_weight is 0."
+        unmixes = getattr(self, "model_args", {}).get("unmixing")
+        if "patches_weight" in given and not self.uses_labeller and not unmixes:
+            yield "patches_weight has no effect while maps_weight is 0, unless the model has unmixing."
         if not (self.distill_weight or self.factor_weight or self.volume_weight or self.maps_weight):
             yield "distill_weight, factor_weight, volume_weight and maps_weight are all 0, so nothing trains."

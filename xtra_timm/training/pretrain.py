@@ -1,9 +1,10 @@
 """`xtra pretrain`: the paper's training without labels."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from PIL import Image
@@ -19,8 +20,10 @@ from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess, check_square
 from ..io.progress import warn
 from ..models.checkpoints import describe_model
+from ..models.xtra_vit import XtraVisionTransformer
 from . import ranks
 from .batches import make_loader, pass_size
+from .front import FrontCache
 from .labeller import choose_labeller
 from .loop import Trainer
 from .objective import ObjectiveSettings
@@ -44,6 +47,7 @@ class PretrainSettings(VitSettings, ObjectiveSettings):
     min_lr: NonNegative = 1e-5
     warmup_epochs: NonNegative = 15.0
     clip_grad: Positive | None = 3.0
+    cache_front: bool = False  # see `FrontCache`
     probe: str | None = None  # a data set with classes, for the nearest-neighbour probe
     probe_epochs: Count | None = 5  # between probes, and between sheets of overlays
     probe_pictures: Count = 5000  # at most, from each split
@@ -94,6 +98,20 @@ def pretrain(
             _pretrain(data, run, rank_device, make_probe)
 
 
+def _cached_loader(dataset: Any, task: XtraTask, vit: XtraVisionTransformer, settings: PretrainSettings) -> Any:
+    back = len(vit.blocks) - vit.stream_start
+    if settings.trainable_blocks is None or settings.trainable_blocks > back:
+        raise XtraError(
+            f"cache_front needs frozen blocks before the factor tokens: trainable_blocks of at most {back}."
+        )
+    if task.teacher is None or task.labeller is not None:
+        raise XtraError("cache_front needs a frozen teacher, and maps_weight: 0.")
+    if not isinstance(dataset, Unlabelled) or not isinstance(dataset.sources[0], Path):
+        raise XtraError("cache_front takes a folder of pictures, and neither tar files nor a data set of timm's.")
+    cached = FrontCache(dataset.sources, vit, settings.size, task.teacher)
+    return make_loader(cached, dataclasses.replace(settings, workers=0))
+
+
 def _pretrain(data: str, run: Run, device: torch.device, make_probe: MakeProbe | None) -> None:
     init = run.record["started_as"] = resolve_init(run.settings.model, run.settings.init)
     settings: PretrainSettings = run.settings.for_student(trained=init == "pretrained")
@@ -120,4 +138,7 @@ def _pretrain(data: str, run: Run, device: torch.device, make_probe: MakeProbe |
     task = XtraTask(vit, teacher, settings, labeller=labeller)
     if not run.released:
         task.decay_factors()
+    if settings.cache_front:
+        loader = _cached_loader(dataset, task, vit, settings)
+        task.watch.see(torch.stack([preprocess.centre(picture) for picture in samples]))
     Trainer(task, loader, settings, run, describe_model(vit), probe).train()

@@ -1,6 +1,7 @@
 """XTRA's objective (Eq. 10) and the map loss as a timm task, which `xtra pretrain` and the hook in train.py run."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,9 @@ from timm.utils import unwrap_model
 from torch import Tensor, nn
 
 from ..errors import XtraError
+from ..layers.specialists import OBJECT_GAIN
 from ..losses import factor_loss, info_nce_loss, maps_loss, volume_loss
+from ..losses.unmixing import foreground_loss, pooled_factors, unmixing_loss
 from ..metrics.factors import orthogonality, usage
 from ..models.xtra_vit import FactorOutput, XtraVisionTransformer
 from .base import ModuleTask, ViTContainer
@@ -33,6 +36,7 @@ def _projection(dim: int, settings: ObjectiveSettings) -> nn.Module:
 class StudentOutput(NamedTuple):
     out: FactorOutput
     levels: list[Tensor]  # the maps [B, K, h, w], finest first
+    tokens: list[Tensor]  # [B, K, D] for each level
     patches: Tensor  # [B, h, w, D], in the labeller's width
     student: Tensor  # [B, head_dim]
     teacher: Tensor  # [B, head_dim]
@@ -64,8 +68,13 @@ class Student(ViTContainer):
         return self
 
     def forward(self, x: Tensor, teacher: Tensor, classify: bool) -> StudentOutput:
-        features, out, tree = self.vit.forward_all(x)
-        if self.vit.hierarchical and self.vit.readout.pooled:
+        """`x` is pictures, or the sequences of `FrontCache`."""
+        if x.dim() == 4:
+            features, out, tree = self.vit.forward_all(x)
+        else:
+            side = math.isqrt(x.shape[1] - self.vit.num_lead_tokens)
+            features, out, tree = self.vit.resume(x, self.vit.stream_start, side, side, crisp=True)
+        if self.vit.hierarchical and self.vit.readout.pooled and not self.vit.unmixing:
             # An empty group pools nothing. Making that orthonormal would magnify its map's gradient a thousandfold.
             fixed = tree._replace(maps=[maps.detach() for maps in tree.maps])
             out = out._replace(factors=self.vit.factors_at(fixed, -1, out.patches))
@@ -73,6 +82,7 @@ class Student(ViTContainer):
         return StudentOutput(
             out,
             tree.maps,
+            tree.tokens,
             self.heads["patches"](patches) if "patches" in self.heads else patches,
             self.heads["student"](out.cls),
             self.heads["teacher"](teacher) if "teacher" in self.heads else teacher,
@@ -81,7 +91,7 @@ class Student(ViTContainer):
 
 
 class XtraTask(ModuleTask):
-    """Takes batches `[2B, C, H, W]`: the teacher's views, then the student's.
+    """Takes batches `[2B, C, H, W]`: the teacher's views, then the student's. Or those of `FrontCache`.
 
     Args:
         vit: The student.
@@ -107,12 +117,15 @@ class XtraTask(ModuleTask):
             labeller_dim = labeller.model.embed_dim
         super().__init__(Student(vit, None if teacher is None else teacher.dim, settings, labeller_dim).to(first))
         self.settings, self.criterion, self.temperature = settings, criterion, settings.temperature
+        self.unmixes = vit.unmixing
         # DDP stops at a parameter with no gradient.
         if criterion is None:
             for name, parameter in vit.named_parameters():
                 if name.startswith(("head.", "fc_norm.", "attn_pool.")):
                     parameter.requires_grad_(False)
-        if vit.hierarchical and not vit.readout.pooled:  # nothing reads the tokens that the last stage makes
+        if vit.unmixing:  # the losses pool the factors themselves
+            vit.readout.requires_grad_(False)
+        elif vit.hierarchical and not vit.readout.pooled:  # nothing reads the tokens that the last stage makes
             for stage in vit.aggregations[-1:]:
                 stage.v.requires_grad_(False)
                 stage.proj.requires_grad_(False)
@@ -159,6 +172,35 @@ class XtraTask(ModuleTask):
         assert self.teacher is not None
         return self.teacher(x)
 
+    def _literal_terms(self, out: FactorOutput) -> dict[str, Tensor]:
+        settings = self.settings
+        maps = out.maps.detach() if settings.train_maps is False else out.maps
+        return {
+            "loss_factor": factor_loss(out.patches, out.factors, maps, settings.factor_form),
+            "loss_volume": volume_loss(out.factors, settings.volume_form),
+        }
+
+    def _unmixing_terms(self, x: Tensor, result: StudentOutput) -> dict[str, Tensor]:
+        """Eq. 3 at every level, so that it also trains the stages; and Eq. 4 on the parts of the last.
+
+        Eq. 4 is a mean over the pairs of parts. As a sum it outweighs Eq. 3.
+        """
+        settings, patches = self.settings, result.out.patches
+        parts = [maps[:, 1:].flatten(2) for maps in result.levels]
+        grid = patches.unflatten(1, result.out.maps.shape[2:])
+        factors = pooled_factors(patches, parts[-1]) if settings.volume_on == "pooled" else result.tokens[-1][:, 1:]
+        terms = {
+            "loss_factor": torch.stack([unmixing_loss(patches, maps, settings.own_share) for maps in parts]).mean(),
+            "loss_volume": volume_loss(factors, settings.volume_form) / factors.shape[1] ** 2,
+            "loss_foreground": foreground_loss(grid, result.tokens[0][:, 0] / OBJECT_GAIN),
+        }
+        if settings.patches_weight and self.labeller is None:  # random tokens would spoil a pretrained model's patches
+            vit = self._student(None, ema=False).vit
+            with torch.no_grad():
+                alone = vit.patches_alone(x if x.dim() == 3 else vit.run_front(x))
+            terms["loss_patches"] = patches_loss(grid, alone.view_as(grid))
+        return terms
+
     def _label_terms(self, x: Tensor, result: StudentOutput) -> dict[str, Tensor]:
         if self.labeller is None:
             return {}
@@ -171,21 +213,23 @@ class XtraTask(ModuleTask):
 
     def forward(self, input: Tensor, target: Tensor) -> dict[str, Tensor]:
         settings = self.settings
-        first, second = input.chunk(2)
-        self.watch.see(second)
-        result = self.trainable_module(second, self._teach(first), self.criterion is not None)
+        if input.dim() == 3:  # from `FrontCache`
+            second, taught = input, target
+        else:
+            first, second = input.chunk(2)
+            self.watch.see(second)
+            taught = self._teach(first)
+        result = self.trainable_module(second, taught, self.criterion is not None)
         out = result.out
-        maps = out.maps.detach() if settings.train_maps is False else out.maps
         terms = {
             "loss_distill": info_nce_loss(result.student, result.teacher, self.temperature, gather=True),
-            "loss_factor": factor_loss(out.patches, out.factors, maps, settings.factor_form),
-            "loss_volume": volume_loss(out.factors, settings.volume_form),
+            **(self._unmixing_terms(second, result) if self.unmixes else self._literal_terms(out)),
             **self._label_terms(second, result),
         }
         weights = (getattr(settings, f"{name.removeprefix('loss_')}_weight") for name in terms)
         loss = torch.stack([weight * term for weight, term in zip(weights, terms.values())]).sum()
         if self.criterion is not None:
-            terms["loss_class"] = self.criterion(result.logits, target[len(first) :])
+            terms["loss_class"] = self.criterion(result.logits, target[len(second) :])
             loss = loss + terms["loss_class"]
         terms["orthogonality"] = orthogonality(out.factors.detach()).mean()
         terms |= {f"usage_{k}": share for k, share in enumerate(usage(out.maps))}

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...io.progress import progress, say
 from ...layers.mixing import MixingHead, smoothed
+from ...layers.specialists import OBJECT_GAIN
 from ...models.features import ContextCache, FeatureCache
 from ...models.heads import set_head
 from ...models.xtra_vit import XtraVisionTransformer
@@ -30,7 +31,6 @@ SPECIALIST_POINTS = 8000
 SPOTS = 100  # of each object are looked at
 KEPT_SPOTS = 70
 SURELY_OBJECT = 0.15
-OBJECT_GAIN = 10.0  # from the foreground probe's range of -1 to 1, to logits
 # Given some pictures: a probe [D + 1] for their objects if those fill the frame, and otherwise None.
 FrameCheck = Callable[[Sequence[Path]], Tensor | None]
 

@@ -11,11 +11,11 @@ from torch import Tensor
 from ...errors import XtraError
 from ...io.pictures import load_picture
 from ...io.preprocess import Preprocess
+from ...layers.specialists import OBJECT_GAIN
 from ...models.features import ContextCache
 from ...models.named import NAMING_ARGS
 from ...models.recorded_args import model_args
 from ...models.xtra_vit import XtraVisionTransformer, is_factor_key
-from .hierarchy import OBJECT_GAIN
 from .settings import FitSettings
 
 SHAPE_ARGS = (
@@ -25,6 +25,7 @@ SHAPE_ARGS = (
     "stage_blocks",
     "specialists",
     "stream_tokens",
+    "unmixing",
     *NAMING_ARGS,
 )
 GLANCE = 12  # pictures
@@ -34,6 +35,10 @@ FULL_FRAME = 0.6  # of a typical picture
 def with_new_factors(source: XtraVisionTransformer, settings: FitSettings) -> XtraVisionTransformer:
     if settings.model_args.get("specialists") == 0 or "stage_blocks" in settings.model_args:
         raise XtraError("A fit has at least one specialist, and no stage_blocks. For one level, give num_stages: 0.")
+    if source.joint and source.unmixing:
+        raise XtraError("This model's features depend on the tokens that make its parts. Use `xtra pretrain` on it.")
+    if settings.model_args.get("unmixing"):
+        raise XtraError("`xtra fit` does not train the stream's tokens. Use `xtra pretrain --config unmix_cpu`.")
     if source.joint and not source.hierarchical:
         raise XtraError(
             "Without specialists, a _joint model's features depend on its stages, so it cannot be fitted. "
@@ -84,7 +89,7 @@ def frame_filling_probe(contexts: ContextCache, paths: Sequence[Path]) -> Tensor
     Learning from where objects lie would then take a part of the object for the background.
     """
     source = contexts.model
-    if not source.hierarchical or source.naming is not None:
+    if not source.hierarchical or source.unmixing or source.naming is not None:
         return None
     shares, probes = [], []
     for patches, stream in map(contexts.context, paths[:GLANCE]):
