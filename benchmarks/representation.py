@@ -1,12 +1,8 @@
-"""Tables 1, 2 and 15 and Fig. 4, with the small model: kNN, linear probe, part segmentation and SEPIN."""
+"""Tables 1, 2 and 15, with the small model: kNN, linear probe, part segmentation and SEPIN."""
 
 import random
-from pathlib import Path
 
-import timm
-import torch
 from common import SMALL_V1, Results, arguments, paths
-from PIL import Image
 
 from xtra_timm import evaluation
 
@@ -18,33 +14,6 @@ MODELS = {
     "ours, factors": (SMALL_V1, 224, "factors"),
     "ours, both": (SMALL_V1, 224, "both"),
 }
-
-
-@torch.no_grad()
-def sepin_by_stage(pictures: list[Path]) -> dict:
-    """Of CLS, and of the mean factor token, after each aggregation stage and at the output."""
-    model = timm.create_model(SMALL_V1, pretrained=True).eval()
-    seen: dict[str, list[torch.Tensor]] = {}
-
-    def keep(name: str, value: torch.Tensor) -> None:
-        seen.setdefault(name, []).append(value.clone())
-
-    for stage, count in enumerate(model.stage_blocks, start=1):
-        model.blocks[count - 1].register_forward_hook(lambda _, __, y, s=stage: keep(f"CLS, stage {s}", y[:, 0]))
-        model.aggregations[stage - 1].register_forward_hook(
-            lambda _, __, y, s=stage: keep(f"factors, stage {s}", y.tokens.mean(dim=1))
-        )
-    torch.manual_seed(0)
-    random.seed(0)
-    augment = timm.data.create_transform(224, is_training=True, scale=(0.4, 1.0), grayscale_prob=0.2)
-    for start in 2 * list(range(0, len(pictures), 16)):
-        out = model.forward_factors(
-            torch.stack([augment(Image.open(p).convert("RGB")) for p in pictures[start : start + 16]])
-        )
-        keep("CLS, output", out.cls)
-        keep("factors, output", out.factors.mean(dim=1))
-    scores = {name: evaluation.sepin_scores(*torch.cat(values).chunk(2)) for name, values in seen.items()}
-    return {name: {"sepin@1": s["info_nce"]["1"], "loss": s["info_nce_loss"]} for name, s in scores.items()}
 
 
 if __name__ == "__main__":
@@ -61,5 +30,3 @@ if __name__ == "__main__":
                 scores[f"knn_{folder}"] = evaluation.evaluate_knn(model, sets[folder], **options)["top1"]
                 scores[f"linear_{folder}"] = evaluation.evaluate_linear(model, sets[folder], **options)["top1"]
             results[name] = scores | {"part_seg_people": evaluation.evaluate_part_seg(model, sets["people"], **options)}
-    if results.lacks("sepin by stage"):
-        results["sepin by stage"] = sepin_by_stage(mixed)

@@ -23,8 +23,8 @@ STRIDE = 2  # a step takes every second row and column of the patches
 
 def front_key(vit: XtraVisionTransformer, preprocess: Preprocess) -> str:
     """Models share it unless they differ before the factor tokens enter."""
-    front = ("cls_token", "reg_token", "pos_embed", "patch_embed.", "norm_pre.")
-    front += tuple(f"blocks.{i}." for i in range(vit.stream_start))
+    blocks = (f"blocks.{i}." for i in range(vit.stream_start))
+    front = ("cls_token", "reg_token", "pos_embed", "patch_embed.", "norm_pre.", *blocks)
     return f"{preprocess.size}-{digest([fingerprint(vit, lambda name: name.startswith(front)), preprocess])}"
 
 
