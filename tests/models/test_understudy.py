@@ -27,10 +27,9 @@ def test_fast_gives_the_base_models_parts_without_running_its_blocks(base):
     assert predictor.encoder.understudy is not None
     assert (found == expected).mean() > 0.8 and (found == expected)[expected > 0].mean() > 0.7
 
-    named = name_factors(base, {"face": [int(expected[120, 225])]})
-    slow, fast = (PartPredictor(named, 280, "cpu", fast=fast) for fast in (False, True))
-    first, second = slow(PHOTO).mask("face"), fast(PHOTO).mask("face")
-    assert fast.encoder.understudy is not None and (first & second).sum() > 0.7 * (first | second).sum()
+    face = int(expected[120, 225])
+    named = PartPredictor(name_factors(base, {"face": [face]}), 280, "cpu", fast=True)
+    assert named.encoder.understudy is not None and (named(PHOTO).mask("face") == (found == face)).all()
 
 
 @pytest.mark.parametrize("changed", ["blocks.11.mlp.fc2.bias", "patch_embed.proj.bias", "factor_token"])
