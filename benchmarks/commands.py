@@ -1,4 +1,4 @@
-"""What the commands cost beside the backbone: a cold start, feeding a model, and a fit on cached features.
+"""What the commands cost beside the backbone: a cold start, and feeding a model.
 
 Run it with OMP_NUM_THREADS=1.
 """
@@ -13,14 +13,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import timm
-from common import BASE, FACTORS, SMALL, Results, arguments, cpu_seconds, paths, splits, xtra_here
-from peers import kmeans_labeller
+from common import SMALL, Results, arguments, cpu_seconds, xtra_here
 from PIL import Image
 
 from xtra_timm import PartPredictor
-from xtra_timm.evaluation import patch_tokens
-from xtra_timm.parts import FitSettings, fit
 
 BARE_VIT = (
     "import timm, torch; torch.set_grad_enabled(False);"
@@ -71,18 +67,6 @@ def feed(photos: list[Path], scratch: Path, size: tuple[int, int] | None, flags:
     return {"photos_a_second": len(photos) / statistics.mean(times[1:])}
 
 
-def fit_time(root: Path, cache: Path) -> dict[str, float]:
-    """A whole fit with the default settings, against k-means. Both begin with a loaded model and cached features."""
-    data, model = splits(root)[0], timm.create_model(BASE, pretrained=True).eval()
-    pictures, count, tokens = paths(data.train or data.test), FACTORS[root.name], patch_tokens(model, cache=cache)
-
-    def ours() -> float:
-        return cpu_seconds(lambda: fit(pictures, model, FitSettings(factors=count), device="cpu", cache=cache))
-
-    ours()  # fills the cache
-    return median_ratio(ours, lambda: cpu_seconds(lambda: kmeans_labeller(tokens, pictures, count)), turns=1)
-
-
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--only", default="", metavar="START", help="only the entries whose names start so")
@@ -94,8 +78,6 @@ if __name__ == "__main__":
     for flags in ([], ["--fast"]):
         for name, size, some in (("12 megapixels", (4000, 3000), photos[::400]), ("small", None, photos[::140])):
             jobs[" ".join([f"feed, {name}", *flags])] = lambda s, rest=(size, flags), some=some: feed(some, s, *rest)
-    for folder in ("people", "cars", "cub"):
-        jobs[f"fit, {folder}"] = lambda _, folder=folder: fit_time(args.data / folder, args.cache)
     for name, job in jobs.items():
         if name.startswith(args.only) and results.lacks(name):
             with tempfile.TemporaryDirectory() as scratch:

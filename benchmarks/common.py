@@ -21,6 +21,7 @@ from xtra_timm.evaluation import read_dataset
 RESULTS = Path(__file__).parent / "results"
 BASE, SMALL = "xtra_vit_base_patch16", "xtra_vit_small_patch16"
 BASE_V1, SMALL_V1 = f"{BASE}.dinov2_v1", f"{SMALL}.dinov2_v1"
+BASE_V2, SMALL_V2 = f"{BASE}.dinov2_v2", f"{SMALL}.dinov2_v2"
 KINDS = ("cub", "people", "cars", "quadrupeds", "faces")
 FACTORS = {"cars": 12, "cub": 17, "people": 8, "faces": 8}  # of the fits
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import supervision
-from common import SMALL, Results, arguments, xtra_here
+from common import SMALL_V2, Results, arguments, xtra_here
 from label_studio_sdk.converter.imports.coco import convert_coco_to_ls
 from labelme._label_file import read_label_file
 from labelme.utils import shapes_to_label
@@ -82,7 +82,7 @@ if __name__ == "__main__":
         photos.mkdir()
         for path in sorted((args.data / "people" / "images" / "validation").iterdir())[:PICTURES]:
             shutil.copy(path, photos)
-        xtra_here("parts", photos, "-o", out, "--model", SMALL, "--size", 224, "--polygons", "--yolo", "--labelme")
+        xtra_here("parts", photos, "-o", out, "--model", SMALL_V2, "--size", 224, "--polygons", "--yolo", "--labelme")
         datasets, yolo = supervision.DetectionDataset, (str(out / "yolo" / name) for name in ("labels", "data.yaml"))
         coco = str(photos), str(out / "coco.json"), True
         readers = {f"ours, {name}": ours(out / name, photos) for name in ("coco.json", "yolo", "labelme")} | {

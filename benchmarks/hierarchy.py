@@ -1,4 +1,4 @@
-"""The shipped weights at size 448 on five kinds of object: every level, the earlier tag, and what the tokens add."""
+"""The shipped weights on five kinds of object: every level, and the earlier tags."""
 
 from pathlib import Path
 from typing import Any
@@ -6,31 +6,22 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-from common import KINDS, Results, arguments, headline, held_out, paths
+from common import KINDS, Results, arguments, headline, held_out
 
 from xtra_timm.evaluation import evaluate_parts
-from xtra_timm.models.features import ContextCache
+
+SIZES = {768: 448, 384: 288}  # by the model's width
 
 
 def score(model: Any, sets: dict[str, Any], cache: Path, factors: int = 8) -> dict[str, float]:
-    scores = {kind: evaluate_parts(model, data, factors=factors, cache=cache) for kind, data in sets.items()}
+    size = SIZES[model.embed_dim]
+    scores = {kind: evaluate_parts(model, data, size, factors=factors, cache=cache) for kind, data in sets.items()}
     nmi = {kind: headline(kind_scores) for kind, kind_scores in scores.items()}
     return nmi | {
+        "size": size,
         "mean": float(np.mean(list(nmi.values()))),
         "people foreground IoU": scores["people"]["foreground_iou"],
     }
-
-
-def tokens_and_groups(model: Any, sets: dict[str, Any], cache: Path) -> tuple[torch.Tensor, dict[str, float]]:
-    """The finest tokens' mean over all the pictures, and how many of the first stage's groups a picture uses."""
-    contexts, tokens, assigned, shown = ContextCache(cache, model, 448), [], [], []
-    for path in (path for data in sets.values() for path in paths(data.test)):
-        patches, stream = contexts.context(path)
-        tree = model.tree_from(patches, stream)
-        tokens.append(model.mixing.specialise(model.norm(stream)))
-        assigned.append(int(tree.assignments[0][0].any(dim=1).sum()))
-        shown.append(len(tree.maps[1].argmax(dim=1).unique()))
-    return torch.cat(tokens).mean(dim=0), {"with a token": np.mean(assigned), "winning a patch": np.mean(shown)}
 
 
 if __name__ == "__main__":
@@ -42,11 +33,7 @@ if __name__ == "__main__":
     for size in args.sizes:
         for name in timm.list_pretrained(f"xtra_vit_{size}_patch16.*"):
             model = timm.create_model(name, pretrained=True).eval()
-            is_default = name.endswith("dinov2_v2")
+            is_default = name.endswith(timm.get_pretrained_cfg(f"xtra_vit_{size}_patch16").tag)
             for factors in model.level_sizes[::-1] if is_default else [8]:
                 if results.lacks(key := f"{name} {factors}"):
                     results[key] = score(model, sets, args.cache, factors)
-            if is_default and results.lacks(key := f"{name} mean tokens"):
-                mean, results[f"{name} groups"] = tokens_and_groups(model, sets, args.cache)
-                model.mixing.specialise = lambda stream, mean=mean: mean.expand(len(stream), -1, -1)
-                results[key] = score(model, sets, args.cache)

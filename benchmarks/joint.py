@@ -58,27 +58,23 @@ def hidden_states(model: Any, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tens
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--sizes", nargs="+", choices=("small", "base"), default=["small", "base"])
-    parser.add_argument("--without-mvc", help="the folder that `weights/build_joint.py small --without-mvc` wrote")
     args = parser.parse_args()
     results, kinds = Results("joint", args.fresh), {kind: held_out(args.data / kind) for kind in KINDS}
     sets = {name: evaluation.read_dataset(args.data / name) for name in ("cub", "imagewoof", "people")}
     mixed = random.Random(0).sample([path for data in sets.values() for path in paths(data.test)], 256)
-    names = {size: f"xtra_vit_{size}_patch16_joint" for size in args.sizes}
-    if args.without_mvc:
-        names["small, without MVC"] = f"local-dir:{args.without_mvc}"
-    for title, name in names.items():
+    for size in args.sizes:
+        name = f"xtra_vit_{size}_patch16_joint"
         model = timm.create_model(name, pretrained=True).eval()
-        if results.lacks(key := f"{title}: reading"):
+        if results.lacks(key := f"{size}: reading"):
             results[key] = reading(model, mixed[:16])
-        if results.lacks(key := f"{title}: features"):
-            results[key] = features(model, 224, sets, args.cache)
-        if title in args.sizes and results.lacks(key := f"{title}: parts"):
+        if results.lacks(key := f"{size}: parts"):
             results[key] = score(model, kinds, args.cache)
-        if title.startswith("small") and results.lacks(key := f"{title}: SEPIN"):
+        # The tag whose patches are made to read the tokens, and so the one whose features could gain.
+        model = timm.create_model(f"{name}.dinov2_v2", pretrained=True).eval()
+        if results.lacks(key := f"{size}: features"):
+            results[key] = features(model, 224, sets, args.cache)
+        if size == "small" and results.lacks(key := "small: SEPIN"):
             results[key] = sepin(model, mixed, args.cache)
-        if title.startswith("small") and results.lacks(key := f"{title}: stream read-out"):
-            model = timm.create_model(name, pretrained=True, readout="stream")
-            results[key] = evaluation.evaluate_factors(model, paths(sets["cub"].test)[::6])
     # representation.py has the small DINOv2. Patch 14 at 196 px sees as many patches as patch 16 at 224 px.
     if "base" in args.sizes and results.lacks(key := "DINOv2 base: features"):
         results[key] = features("facebook/dinov2-base", 196, sets, args.cache)

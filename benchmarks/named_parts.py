@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import timm
-from common import BASE, Results, arguments, paths
+from common import BASE_V2, Results, arguments, paths
 from PIL import Image
 
 from xtra_timm.evaluation import evaluate_parts, read_dataset
@@ -35,7 +35,7 @@ if __name__ == "__main__":
     parser.add_argument("--counts", nargs="+", type=int, default=[1, 3, 10])
     parser.add_argument("--sets", nargs="+", default=["people", "cars", "faces"])
     args = parser.parse_args()
-    results, base = Results("named_parts", args.fresh), timm.create_model(BASE, pretrained=True).eval()
+    results, base = Results("named_parts", args.fresh), timm.create_model(BASE_V2, pretrained=True).eval()
     for kind in args.sets:
         pool, test = splits(args.data / kind)
         for draw in range(3):

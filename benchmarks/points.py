@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import timm
-from common import SMALL, Results, arguments, paths
+from common import SMALL_V2, Results, arguments, paths
 from named_parts import splits, teach
 
 from xtra_timm.evaluation import evaluate_parts
@@ -34,7 +34,7 @@ if __name__ == "__main__":
     parser.add_argument("--set", default="beetles")
     parser.add_argument("--draws", type=int, default=3)
     args = parser.parse_args()
-    results, small = Results("points", args.fresh), timm.create_model(SMALL, pretrained=True).eval()
+    results, small = Results("points", args.fresh), timm.create_model(SMALL_V2, pretrained=True).eval()
     pool, test = splits(args.data / args.set)
 
     def score(model: Any) -> float:

@@ -1,15 +1,11 @@
-"""The shipped weights at size 224: agreement with DINOv2, and on every sixth test bird the parts and the factors."""
-
-import dataclasses
+"""The shipped weights at size 224: their agreement with DINOv2."""
 
 import timm
 import torch
 import torch.nn.functional as F
-from common import Results, arguments, paths, test_only
+from common import Results, arguments
 from PIL import Image
 from transformers import AutoModel
-
-from xtra_timm.evaluation import evaluate_factors, evaluate_parts
 
 
 @torch.no_grad()
@@ -30,11 +26,7 @@ def agreement(name: str, files: list) -> dict[str, float]:
 
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
-    results, cub = Results("shipped", args.fresh), test_only(args.data / "cub")
+    results = Results("shipped", args.fresh)
     for name in (f"xtra_vit_{size}_patch{patch}" for patch in (16, 14) for size in ("base", "small")):
-        if results.lacks(key := f"{name} factors cub"):
-            results[key] = evaluate_factors(name, paths(cub.test)[::6], 224)
         if results.lacks(key := f"{name} cls cosine"):
             results[key] = agreement(name, sorted((args.data / "photos").iterdir())[::134])
-        if results.lacks(key := f"{name} parts cub"):
-            results[key] = evaluate_parts(name, dataclasses.replace(cub, test=cub.test[::6]), 224, cache=args.cache)

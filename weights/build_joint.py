@@ -1,6 +1,6 @@
 """Rebuild a joint model's weight file and its entry in the manifest.
 
-python weights/build_joint.py {small,base} PHOTOS [--cache DIR] [--without-mvc FOLDER]
+python weights/build_joint.py {small,base} PHOTOS [--cache DIR]
 """
 
 import argparse
@@ -11,24 +11,15 @@ import timm
 from joint_training import Recipe, train
 from manifest import photo_facts, store
 
-from xtra_timm.export import save_model
 from xtra_timm.io.discovery import pictures_in
-from xtra_timm.models.pretrained import with_factors
 
-TAG = "dinov2_v2"
-RECIPES = {"small": Recipe(), "base": Recipe(steps=200, lr=7e-4, token_scale=0.7)}
-STRIDES = {"small": 1, "base": 2}  # the base model takes every second photo
+TAG = "dinov2_v3"
+RECIPES = {"small": Recipe(), "base": Recipe(steps=120)}
 
 
-def build(size: str, photos: Path, cache: Path | None, without_mvc: Path | None) -> None:
-    name, pictures = f"xtra_vit_{size}_patch16", pictures_in(photos)[:: STRIDES[size]]
+def build(size: str, photos: Path, cache: Path | None) -> None:
+    name, pictures = f"xtra_vit_{size}_patch16", pictures_in(photos)[::2]
     teacher = timm.create_model(f"{name}.{TAG}", pretrained=True).eval().requires_grad_(False)
-    if without_mvc is not None:
-        state = train(teacher, pictures, dataclasses.replace(RECIPES[size], volume_weight=0.0), cache)
-        model = timm.create_model(f"{name}_joint", specialists=len(teacher.mixing.prototypes))
-        model.load_state_dict(with_factors(teacher.state_dict(), state))
-        save_model(model, without_mvc)
-        return
     provenance = {
         "backbone": teacher.pretrained_cfg["hf_hub_id"],
         "teacher": f"{name}.{TAG}",
@@ -46,6 +37,4 @@ if __name__ == "__main__":
     parser.add_argument("size", choices=RECIPES)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--cache", type=Path)
-    text = "ship nothing, but save a model that was trained without Eq. 4, for benchmarks/joint.py"
-    parser.add_argument("--without-mvc", type=Path, metavar="FOLDER", help=text)
     build(**vars(parser.parse_args()))

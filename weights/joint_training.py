@@ -1,13 +1,12 @@
 """Training a joint model's last blocks from the one-way model, by the route of the paper's Fig. 6.
 
 The factor tokens enter two blocks before the end. All before that is frozen DINOv2, so it runs once for each photo. The
-two blocks learn low-rank updates, which are all that the weight file must hold of them.
+two blocks learn low-rank updates, which are all that the weight file must hold of them. Eq. 3 reaches them through the
+maps of the one-way model's specialists, which it has already trained.
 """
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import timm
@@ -15,32 +14,29 @@ import torch
 import torch.nn.functional as F
 from lessons import lesson_cache
 from torch import Tensor, nn
-from tqdm import tqdm
+from tqdm import trange
 
 from xtra_timm import XtraVisionTransformer
 from xtra_timm.layers.attention import Beside, run_block
-from xtra_timm.layers.mixing import affinity
-from xtra_timm.losses import factor_loss, info_nce_loss, maps_loss, volume_loss
+from xtra_timm.losses import info_nce_loss, volume_loss
+from xtra_timm.losses.unmixing import pooled_factors, unmixing_loss
 from xtra_timm.models.pretrained import DOWN, UP
 from xtra_timm.models.xtra_vit import is_factor_key
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    steps: int = 400
-    batch_size: int = 4
+    steps: int = 200
+    batch_size: int = 4  # photos of one kind, as Eq. 3 rebuilds each from the others' factors
+    patches: int = 192  # of each, for Eq. 3 and Eq. 4
     rank: int = 32
-    lr: float = 1e-3
+    lr: float = 7e-4
     token_lr: float = 2e-3
-    token_scale: float = 0.35  # a short token is soon outweighed by what it reads, and so has something to tell
     distill_weight: float = 1.0
     factor_weight: float = 0.45
     volume_weight: float = 0.05
-    maps_weight: float = 3.0
-    features_weight: float = 20.0  # InfoNCE alone lets CLS and the patches drift
-    smoothing: float = 0.3  # how far each patch's target moves towards the mean of those like it
-    reading_weight: float = 1.0
-    reading_share: float = 0.15  # of the last block's attention; the teacher's patches give no reason to read at all
+    holding_weight: float = 20.0  # InfoNCE alone lets CLS and the patches drift
+    route_weight: float = 0.3  # keeps the one-way model's choice of a specialist
     seed: int = 0
 
 
@@ -58,63 +54,60 @@ class LowRank(nn.Module):
 
 
 def student_of(teacher: XtraVisionTransformer, rank: int) -> XtraVisionTransformer:
-    """The teacher with joint attention. The specialists and the stages stay frozen, and with them the tree.
-
-    It has the paper's read-out, through which Eq. 3 and Eq. 4 reach the tokens.
-    """
+    """The teacher with joint attention. The specialists and the stages stay frozen, and with them the tree."""
     name = f"{teacher.pretrained_cfg['architecture']}_joint"
-    student = (
-        timm.create_model(name, specialists=len(teacher.mixing.prototypes), readout="stream")
-        .eval()
-        .requires_grad_(False)
-    )
-    kept = {k: v for k, v in teacher.state_dict().items() if not k.startswith(("readout.", "joint_attention"))}
-    student.load_state_dict(kept, strict=False)
+    student = timm.create_model(name, specialists=len(teacher.mixing.prototypes)).eval().requires_grad_(False)
+    student.load_state_dict(teacher.state_dict() | {"joint_attention": student.joint_attention})
     for parent in list(student.blocks[student.stream_start :].modules()):
         for child_name, child in list(parent.named_children()):
             if isinstance(child, nn.Linear):
                 setattr(parent, child_name, LowRank(child, rank))
-    for trained in (student.factor_token, student.mixing.proj, student.readout):
+    for trained in (student.factor_token, student.mixing.proj):
         trained.requires_grad_(True)
     return student
 
 
-def run_last_blocks(student: XtraVisionTransformer, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The normed sequence, the factor tokens, and their share of the patches' attention in the last block."""
-    attention, stream, seen = student.blocks[-1].attn, [student.factor_token], []
-    with ExitStack() as hooks:
-        for norm in (attention.q_norm, attention.k_norm):
-            hooks.enter_context(norm.register_forward_hook(lambda _, __, y: seen.append(y)))
-        for block in student.blocks[student.stream_start :]:
-            x, stream = run_block(block, x, Beside(stream, True, 1, 0), False)
-    queries, keys, _, factor_keys = seen
-    logits = queries[:, :, 1::5] * attention.scale @ torch.cat([keys, factor_keys], dim=2).mT  # a sample will do
-    return student.norm(x), stream[0], logits.softmax(dim=3)[..., keys.shape[2] :].sum(dim=3).mean()
+def routes(model: XtraVisionTransformer, stream: Tensor) -> Tensor:
+    """The logarithms `[B, S]` of the specialists' weights."""
+    return model.mixing.proj(model.norm(stream).mean(dim=1)).log_softmax(dim=1)
 
 
-def picture_losses(
-    student: XtraVisionTransformer, teacher: XtraVisionTransformer, lesson: dict[str, Tensor], recipe: Recipe
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """The student's CLS `[1, D]`, and the losses that need only one picture."""
-    x, stream, share = run_last_blocks(student, lesson["hidden"])
-    cls, patches = x[:, 0], x[:, 1:]
-    tree = student.tree_from(patches.reshape(lesson["patches"].shape), stream)
-    factors = student.factors_at(tree, -1, patches)
-    route = student.mixing.proj(student.norm(stream).mean(dim=1)).log_softmax(dim=1)
+def read_lesson(
+    student: XtraVisionTransformer, teacher: XtraVisionTransformer, lesson: dict[str, Tensor], count: int
+) -> tuple[Tensor, ...]:
+    """One photo's CLS, holding and routing losses, `count` of DINOv2's patches, and each level's parts on them."""
+    x, stream = lesson["hidden"], [student.factor_token]
+    for block in student.blocks[student.stream_start :]:
+        x, stream = run_block(block, x, Beside(stream, True, 1, 0), False)
+    x = student.norm(x)
+    cls, patches = x[:, 0], x[:, 1:].reshape(lesson["patches"].shape)
+    holding = sum(F.mse_loss(own, lesson[key]) / lesson[key].var() for key, own in (("cls", cls), ("patches", patches)))
+    route = F.kl_div(routes(student, stream[0]), routes(teacher, lesson["stream"]), reduction="sum", log_target=True)
+    chosen = torch.randperm(x.shape[1] - 1)[:count]
+    levels = [maps.flatten(2)[:, 1:, chosen] for maps in student.tree_from(patches, stream[0]).maps]
+    return cls, holding[None], route[None], lesson["patches"].flatten(1, 2)[:, chosen], *levels
 
-    wanted_maps = teacher.tree_from(lesson["patches"], lesson["stream"]).maps
-    wanted_route = teacher.mixing.route(teacher.norm(lesson["stream"]))
-    wanted = lesson["patches"].flatten(1, 2)
-    similar = affinity(F.normalize(wanted, dim=2), teacher.mixing.log_sharpness.exp())
-    wanted = wanted.lerp(similar @ wanted, recipe.smoothing)
-    maps = maps_loss(tree.maps, wanted_maps, smoothing=1e-5)  # the stages are frozen, so they leave no group empty
-    return cls, {
-        "factor": factor_loss(patches, factors, tree.maps[-1].detach()),
-        "volume": volume_loss(factors),
-        "maps": maps + 0.1 * F.kl_div(route, wanted_route, reduction="batchmean"),
-        "features": F.mse_loss(patches, wanted) / wanted.var() + F.mse_loss(cls, lesson["cls"]) / lesson["cls"].var(),
-        "reading": (recipe.reading_share / share).log().relu(),
+
+def batch_losses(
+    student: XtraVisionTransformer, teacher: XtraVisionTransformer, lessons: Sequence[dict[str, Tensor]], count: int
+) -> dict[str, Tensor]:
+    readings = (read_lesson(student, teacher, lesson, count) for lesson in lessons)
+    cls, holding, route, patches, *levels = map(torch.cat, zip(*readings))
+    factors = pooled_factors(patches, levels[-1])
+    return {
+        "distill": info_nce_loss(cls, torch.cat([lesson["cls"] for lesson in lessons])),
+        "factor": torch.stack([unmixing_loss(patches, maps, own_share=0.0) for maps in levels]).mean(),
+        "volume": volume_loss(factors) / factors.shape[1] ** 2,
+        "holding": holding.mean(),
+        "route": route.mean(),
     }
+
+
+def batches_of_one_kind(kinds: Tensor, size: int) -> Iterator[Tensor]:
+    """Without end. Every photo is as likely as any other to lead a batch; a rare kind's is filled with others."""
+    while True:
+        is_alike = kinds == kinds[torch.randint(len(kinds), ())]
+        yield (is_alike + torch.rand(len(kinds))).topk(size).indices
 
 
 def train(
@@ -123,24 +116,15 @@ def train(
     """The tensors of a joint model's weight file."""
     torch.manual_seed(recipe.seed)
     lessons, student = lesson_cache(teacher, cache), student_of(teacher, recipe.rank)
-    student.factor_token.data *= recipe.token_scale
     weights = [p for p in student.parameters() if p.requires_grad and p is not student.factor_token]
     optimizer = torch.optim.Adam([{"params": weights}, {"params": [student.factor_token]}], betas=(0.9, 0.98))
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, [recipe.lr, recipe.token_lr], recipe.steps, pct_start=0.05, cycle_momentum=False
     )
-    passes = recipe.steps * recipe.batch_size // len(photos) + 1
-    batches = torch.cat([torch.randperm(len(photos)) for _ in range(passes)]).split(recipe.batch_size)
-    for batch in (bar := tqdm(batches[: recipe.steps], mininterval=20)):
-        terms: dict[str, Tensor] = defaultdict(float)
-        pairs = []
-        for index in batch:
-            lesson = {name: value.float() for name, value in lessons[photos[index]].items()}
-            cls, losses = picture_losses(student, teacher, lesson, recipe)
-            pairs.append(torch.cat([cls, lesson["cls"]]))
-            for name, loss in losses.items():
-                terms[name] += loss / len(batch)
-        terms["distill"] = info_nce_loss(*torch.stack(pairs).unbind(dim=1))
+    kinds = torch.cat([routes(teacher, lessons[photo]["stream"].float()).argmax(dim=1) for photo in photos])
+    for _, batch in zip(bar := trange(recipe.steps, mininterval=20), batches_of_one_kind(kinds, recipe.batch_size)):
+        chosen = [{name: value.float() for name, value in lessons[photos[index]].items()} for index in batch]
+        terms = batch_losses(student, teacher, chosen, recipe.patches)
         optimizer.zero_grad()
         sum(getattr(recipe, f"{name}_weight") * term for name, term in terms.items()).backward()
         torch.nn.utils.clip_grad_norm_([*weights, student.factor_token], 3.0)

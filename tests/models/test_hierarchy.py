@@ -86,11 +86,12 @@ def test_the_earlier_tags_state_dict_suits_the_bare_name():
         PartPredictor(earlier, factors=32)
 
 
+@pytest.mark.parametrize("tag", ["dinov2_v2", "dinov2_v3"])
 @pytest.mark.parametrize("size", ["small", "base"])
 @torch.no_grad()
-def test_the_shipped_stages_do_not_collapse(size):
+def test_the_shipped_stages_do_not_collapse(size, tag):
     """Every specialist's tokens fill every group, and the trees differ. This needs no backbone."""
-    name = f"xtra_vit_{size}_patch16.dinov2_v2"
+    name = f"xtra_vit_{size}_patch16.{tag}"
     model = timm.create_model(name, depth=1).eval()
     model.load_state_dict(load_factor_file(name), strict=False)
     tokens = model.mixing.prototypes[:, :, :-1]

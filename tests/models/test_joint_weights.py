@@ -38,7 +38,9 @@ def test_features_and_parts_stay_near_the_one_way_models(joint, small, pixels):
 
 
 @torch.no_grad()
-def test_the_patches_read_what_the_factors_saw(joint, pixels):
+def test_the_patches_of_dinov2_v2_read_what_the_factors_saw(pixels):
+    joint = timm.create_model(f"{NAME}.dinov2_v2", pretrained=True).eval()
+
     def exchange(block, args, kwargs):
         kwargs["beside"].tokens[0] = kwargs["beside"].tokens[0].flip(0)
 
@@ -73,7 +75,7 @@ def test_arguments_that_the_weights_cannot_serve_are_refused():
 @torch.no_grad()
 def test_a_fit_changes_the_parts_and_not_the_features(pictures, tmp_path):
     source, x = tiny(True, specialists=2, init_values=1.0), torch.randn(2, 3, 32, 48)
-    fitted = fit(pictures, source, FitSettings(factors=5, size=64, token_steps=2))
+    fitted = fit(pictures, source, FitSettings(factors=5, size=64, steps=2))
     save_model(fitted, tmp_path / "m")
     loaded = timm.create_model(f"local-dir:{tmp_path / 'm'}", pretrained=True).eval()
     assert loaded.joint and [maps.shape[1] for maps in loaded.forward_levels(x)] == [20, 10, 5]

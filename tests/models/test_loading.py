@@ -32,7 +32,7 @@ def test_every_form_opens_the_same_model(weights, tmp_path):
 def test_every_command_takes_every_form(weights, xtra, recipe, config, pictures, source):
     xtra("parts", PHOTOS / "cat.jpg", "-o", "parts", "--size", 32, "--model", source)
     xtra("eval", "sepin", pictures, "--size", 32, "--model", source)
-    xtra("fit", pictures, "-o", "fitted", "--model", source, "--config", config(size=64, token_steps=1))
+    xtra("fit", pictures, "-o", "fitted", "--model", source, "--config", config(size=64, steps=1))
     settings = recipe(model=source, model_args={}, epochs=1, lr=1e-9)
     xtra("pretrain", pictures, "-o", "more", "--teacher", source, "--config", settings)
     for result in ("fitted", "more"):

@@ -8,7 +8,8 @@ import torch
 from helpers import PHOTOS
 
 from xtra_timm import PartPredictor
-from xtra_timm.models.understudy import BASE, understudy_for
+from xtra_timm.models.loading import DEFAULT_MODEL
+from xtra_timm.models.understudy import understudy_for
 from xtra_timm.parts.named.merging import name_factors
 
 PHOTO = PHOTOS / "astronaut.jpg"
@@ -16,7 +17,7 @@ PHOTO = PHOTOS / "astronaut.jpg"
 
 @pytest.fixture(scope="module")
 def base():
-    return timm.create_model(BASE, pretrained=True).eval()
+    return timm.create_model(DEFAULT_MODEL, pretrained=True).eval()
 
 
 def test_fast_gives_the_base_models_parts_without_running_its_blocks(base):

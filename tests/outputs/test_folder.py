@@ -117,7 +117,7 @@ def test_a_moved_folder_is_not_done_again(parts, tmp_path, moved):
 
 def test_no_file_holds_an_absolute_path(xtra, config, lively_name, pictures, tmp_path):
     model, out = shutil.copytree(lively_name, tmp_path / "source"), tmp_path / "written"
-    xtra("fit", pictures, "-o", out / "m", "--model", model, "--config", config(size=64, token_steps=1))
+    xtra("fit", pictures, "-o", out / "m", "--model", model, "--config", config(size=64, steps=1))
     xtra("name", out / "m", "-o", out / "named", "head=1")
     xtra("parts", pictures / "00.png", "-o", out / "parts", "--model", out / "named", "--size", 32, *FLAGS)
     xtra("search", pictures / "00.png", "--in", out / "parts")

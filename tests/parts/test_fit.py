@@ -13,18 +13,19 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
 
 from xtra_timm import PartPredictor, XtraError, XtraVisionTransformer
-from xtra_timm.evaluation import evaluate_factors
 from xtra_timm.layers.mixing import MixingHead, smoothed
 from xtra_timm.models.fingerprint import backbone_state
 from xtra_timm.parts import FitSettings, fit
-from xtra_timm.parts.fitting import pipeline
+from xtra_timm.parts.fitting import hierarchy
+from xtra_timm.parts.fitting.codes import _planes, best_directions
 from xtra_timm.parts.fitting.grids import Grids
+from xtra_timm.parts.fitting.guests import guest_changes
 from xtra_timm.parts.fitting.hierarchy import fit_specialists, install
 from xtra_timm.parts.fitting.kinds import _join
-from xtra_timm.parts.fitting.parts import _planes, best_directions, find_prototypes
-from xtra_timm.parts.fitting.tree import grow_tree, means, numbered_like
+from xtra_timm.parts.fitting.learning import PartTree, Spots, learn_tree
+from xtra_timm.parts.fitting.numbering import numbered_from_the_top, numbered_like
 
-QUICK = {"size": 64, "token_steps": 2}
+QUICK = {"size": 64, "steps": 2, "starts": 1}
 
 
 def test_directions_favour_wanted_over_unwanted_variance():
@@ -34,9 +35,9 @@ def test_directions_favour_wanted_over_unwanted_variance():
 
 def test_a_crowd_of_short_codes_gets_no_part_of_its_own():
     head, wing, rim = F.normalize(torch.tensor([[1, 0.4, 0], [1, -0.4, 0], [0, 0, 1.0]]), dim=1)
-    codes = torch.stack([head, wing, 0.01 * rim]).repeat_interleave(100, dim=0)
-    found = find_prototypes(codes, torch.arange(300) / 300, 2, seed=0)
-    assert (found @ torch.stack([head, wing]).T).amax(dim=0).min() > 0.99
+    codes = torch.stack([head, wing, 0.01 * rim])[torch.randint(3, (20, 60))]
+    tree = learn_tree(Spots(codes, codes), [2], FitSettings(steps=40))
+    assert len(tree.labels(torch.stack([head, wing]))[0].unique()) == 2
 
 
 @torch.no_grad()
@@ -73,15 +74,16 @@ def test_it_finds_planted_parts_for_each_kind_where_k_means_finds_species(kinds,
     patches = torch.stack([entry["patches"] for entry in cache])
     streams = patches.mean(dim=(1, 2))[:, None].expand(-1, 7, -1)
     specialists, kind_of = fit_specialists(
-        model, Grids(cache, patches), views, paths, FitSettings(), lambda paths: None
+        model, Grids(cache, patches), views, paths, FitSettings(steps=60), lambda paths: None
     )
     install(model, specialists, kind_of, lambda: model.norm(streams[paths]).mean(dim=1))
     assert len(specialists) == kinds
+    assert torch.equal(model.mixing.prototypes[:, 0], torch.stack([each.tokens()[0] for each in specialists]))
     tree = model.tree_from(patches, streams)
     coarse = tree.maps[-1].argmax(dim=1).split(50)
     for kind, (_, parts) in enumerate(made):
         assert normalized_mutual_info_score(parts.flatten(), coarse[kind].flatten()) > 0.9
-    wanted = torch.stack([specialists[kind].tree.parents[0] for kind in kind_of])
+    wanted = torch.stack([specialists[kind].tree.assignments[0].argmax(dim=0) for kind in kind_of])
     assert torch.equal(tree.assignments[0][paths].argmax(dim=1)[:, 1:] - 1, wanted)
     parts = made[0][1]
     if kinds == 1:
@@ -90,25 +92,63 @@ def test_it_finds_planted_parts_for_each_kind_where_k_means_finds_species(kinds,
     assert normalized_mutual_info_score(parts[parts > 0], clusters) < 0.5
 
 
+PARENTS = torch.tensor([0, 0, 0, 1, 1, 2])
+
+
+def families():
+    """Spots of six fine parts, which form coarse ones of three, two and one."""
+    truth = torch.randint(6, (30, 60))
+    codes = torch.eye(9)[PARENTS[truth]] + 0.6 * torch.eye(9)[3 + truth] + 0.03 * torch.randn(30, 60, 9)
+    return Spots(codes, codes), codes.flatten(0, 1), truth.flatten()
+
+
 @pytest.mark.parametrize("seed", range(3))
-def test_a_tree_splits_where_the_clusters_are_and_its_tokens_keep_every_level(seed):
-    """Part 0 has four clusters, part 1 has two, and part 2 has one."""
+def test_eq_3_learns_the_parts_and_their_merges_from_random_tokens(seed):
     torch.manual_seed(seed)
-    truth, parent_of = torch.randint(7, (2000,)), torch.tensor([0, 0, 0, 0, 1, 1, 2])
-    codes = torch.eye(10)[parent_of[truth]] + 0.5 * torch.eye(10)[3 + truth] + 0.03 * torch.randn(2000, 10)
-    tree = grow_tree(codes, torch.eye(10)[:3], [7])
-    tree = numbered_like(tree, codes, [parent_of[truth], truth])
-    assert torch.equal(tree.labels(codes)[1], truth) and torch.equal(tree.parents[0], parent_of)
-    scores = codes @ tree.tokens(codes).T
-    assert torch.equal(means(scores.T, parent_of, 3).argmax(dim=0), parent_of[truth])
-    assert torch.equal(scores.masked_fill(parent_of != parent_of[truth, None], -99).argmax(dim=1), truth)
+    spots, codes, truth = families()
+
+    def scores(**settings):
+        fine, coarse = learn_tree(spots, [6, 3], FitSettings(steps=80, starts=16, **settings)).labels(codes)
+        return normalized_mutual_info_score(truth, fine), normalized_mutual_info_score(PARENTS[truth], coarse)
+
+    fine, coarse = scores()
+    assert fine > 0.9 and coarse > 0.99
+    assert scores(factor_weight=0)[0] < 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_numbering_changes_no_part_and_no_merge(seed):
+    torch.manual_seed(seed)
+    _, codes, truth = families()
+    tokens = 10 * torch.eye(9)[PARENTS] + 5 * torch.eye(9)[3:]
+    fine, coarse = torch.randperm(6), torch.randperm(3)
+    shuffled = PartTree(tokens[fine], [F.one_hot(PARENTS).T.float()[coarse][:, fine]])
+    wanted = torch.stack([truth, PARENTS[truth]])
+    like = numbered_like(shuffled, torch.stack(shuffled.labels(codes)), wanted)
+    for tree in (like, numbered_from_the_top(shuffled, codes, truth / 6)):
+        assert torch.equal(torch.stack(tree.labels(codes)), wanted)
+        assert torch.equal(tree.assignments[0].argmax(dim=0), PARENTS)
+
+
+def test_a_specialist_learns_another_kinds_parts_and_keeps_its_own():
+    parts, basis = torch.randint(3, (2, 300)), torch.eye(8)
+    patches = [F.normalize(basis[4 * k] + basis[4 * k + 1 + parts[k]] + 0.03 * torch.randn(300, 8)) for k in range(2)]
+    tokens = F.pad(10 * basis.unflatten(0, (2, 4))[:, 1:], (0, 1))
+
+    def right(tokens):
+        """For each specialist, the share of each kind's patches that it takes for the right part."""
+        scores = torch.einsum("knd,spd->sknp", F.pad(torch.stack(patches), (0, 1), value=1.0), tokens)
+        return (scores.argmax(dim=3) == parts).float().mean(dim=2)
+
+    assert right(tokens).diagonal().min() == 1 and right(tokens).flip(0).diagonal().max() < 0.5
+    assert right(tokens + guest_changes(patches, tokens, 10.0)).min() > 0.99
 
 
 def test_an_object_that_fills_the_frame_is_not_cut_in_half(small, tmp_path):
     cat = Image.open(PHOTOS / "cat.jpg")
     for i in range(16):
         save(cat.crop((110 + 3 * i, 50 + 2 * i, 330 + 2 * i, 260 + i)), tmp_path / f"{i}.png")
-    settings = FitSettings(size=96, token_pictures=1, token_steps=1, view_pictures=4)
+    settings = FitSettings(size=96, steps=30, starts=2, view_pictures=4)
     parts = PartPredictor(fit(tmp_path, small, settings), 96)(tmp_path / "8.png")
     assert (parts.labels > 0).mean() > 0.9 and len(parts.present) >= 6
 
@@ -118,12 +158,14 @@ def test_one_level_is_fitted_without_stages(pictures):
     assert [maps.shape[1] for maps in model.forward_levels(torch.randn(1, 3, 32, 32))] == [8]
     with pytest.raises(XtraError, match="num_stages: 0"):
         fit(pictures, tiny(), FitSettings(**QUICK, model_args={"specialists": 0}))
+    with pytest.raises(XtraError, match="xtra pretrain"):
+        fit(pictures, tiny(), FitSettings(**QUICK, model_args={"readout": "stream"}))
 
 
 def test_a_fit_has_no_file_that_a_kill_could_leave(pictures, tmp_path, monkeypatch):
     seen = []
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(pipeline, "fit_tokens", lambda *_: seen.append([p for p in tmp_path.rglob("*") if p.is_file()]))
+    monkeypatch.setattr(hierarchy, "install", lambda *_: seen.append([p for p in tmp_path.rglob("*") if p.is_file()]))
     fit(pictures, tiny(), FitSettings(**QUICK))
     assert seen == [[]]
 
@@ -136,15 +178,6 @@ def test_mistakes_are_refused_before_the_work(refused, xtra, config, pictures, t
     assert not (tmp_path / "m").exists()
     xtra(*command, "--factors", 3, "--config", config(**QUICK, model_args={"num_factors": 5}))
     assert timm.create_model(f"local-dir:{tmp_path / 'm'}").level_sizes == [12, 6, 3]
-
-
-def test_the_stream_alone_learns(pictures):
-    def after(steps):
-        settings = FitSettings(size=64, token_steps=steps, token_lr=1e-2, model_args={"readout": "stream"})
-        return evaluate_factors(fit(pictures, tiny(), settings), sorted(pictures.iterdir()), 64)
-
-    before, trained = after(1), after(60)
-    assert trained["residual"] < before["residual"] and trained["orthogonality"] < before["orthogonality"] / 2
 
 
 def test_a_seed_fixes_the_result_and_the_source_is_untouched(pictures, tmp_path):
@@ -200,7 +233,15 @@ def test_a_few_pictures_in_an_odd_pose_are_no_kind_of_their_own(odd, kinds):
     spots = (
         torch.randn(len(group_of), 64, 16) * torch.stack([torch.arange(16) < 10, torch.arange(16) >= 6])[group_of, None]
     )
-    assert len(_join(spots, group_of, None).unique()) == kinds
+    assert len(_join(torch.ones(len(spots), 16), spots, group_of, None).unique()) == kinds
+
+
+def test_unlike_objects_are_not_one_kind_for_varying_as_any_object_does():
+    group_of = torch.arange(8).repeat_interleave(40)
+    own_ways = (torch.arange(40) // 4 == 2 + group_of[:, None]) | (torch.arange(40) < 8)
+    spots = torch.randn(320, 64, 40) * own_ways[:, None]
+    assert len(_join(torch.ones(320, 40), spots, group_of, None).unique()) == 1
+    assert len(_join(torch.eye(40)[group_of], spots, group_of, None).unique()) == 8
 
 
 def test_a_second_fit_with_a_cache_never_runs_the_blocks(pictures, lively_name, tmp_path, monkeypatch):

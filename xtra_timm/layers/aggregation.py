@@ -42,6 +42,12 @@ def mean_members(assignment: Tensor, tokens: Tensor) -> Tensor:
     return (assignment @ tokens) / assignment.sum(dim=2, keepdim=True).clamp(min=1.0)
 
 
+def with_background_group(assignment: Tensor) -> Tensor:
+    """From `[B, G, M]` to `[B, 1 + G, 1 + M]`, where a first token has a first group to itself."""
+    first = F.pad(torch.ones_like(assignment[:, :1, :1]), [0, assignment.shape[2]])
+    return torch.cat([first, F.pad(assignment, [1, 0])], dim=1)
+
+
 class AggregationBlock(nn.Module):
     """Merge any number of tokens into `num_groups` tokens.
 
@@ -103,9 +109,9 @@ class AggregationBlock(nn.Module):
         """Merge the tokens `[B, M, D]`. With `background`, the first token has the first group to itself."""
         logits = self.logits(x)
         if background:
-            rest = assign(logits[:, 1:, 1:], self.tau, self.noisy and self.training, self.hard)
-            first = F.pad(torch.ones_like(rest[:, :1, :1]), [0, rest.shape[2]])
-            weights = torch.cat([first, F.pad(rest, [1, 0])], dim=1)
+            weights = with_background_group(
+                assign(logits[:, 1:, 1:], self.tau, self.noisy and self.training, self.hard)
+            )
         else:
             weights = assign(logits, self.tau, self.noisy and self.training, self.hard)
         return Aggregated(self.groups + self.proj(self.v(mean_members(weights, x))), weights)

@@ -80,14 +80,14 @@ class SpecialistHead(nn.Module):
             inside, shares = scores[:, :1].sigmoid(), (scores[:, 1:] / lengths[:, None].clamp(min=1e-3)).softmax(dim=1)
             maps = torch.cat([1 - inside, inside * shares], dim=1)
         else:
-            maps = _top_down(scores, assignments)
+            maps = top_down(scores, assignments)
         levels = [maps.to(patches.dtype)]
         for assignment in assignments:
             levels.append(assignment @ levels[-1])
         return [level.unflatten(2, (rows, columns)) for level in levels]
 
 
-def _top_down(finest: Tensor, assignments: list[Tensor]) -> Tensor:
+def top_down(finest: Tensor, assignments: list[Tensor]) -> Tensor:
     """The finest maps `[B, M, N]`, from their scores. The last level shares out each patch, and then each finer one."""
     scores, filled = [finest], [torch.ones_like(finest[:, :, :1])]  # a group may be left without members
     for assignment in assignments:

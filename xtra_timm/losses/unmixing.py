@@ -21,15 +21,15 @@ def pooled_factors(patches: Tensor, weights: Tensor) -> Tensor:
 
 def _log_residual(targets: Tensor, shares: Tensor, inside: Tensor, sums: Tensor) -> Tensor:
     """Through the factors' Gram matrix, so that no mixture `[B, N, D]` is ever formed."""
-    factors = F.normalize(sums, dim=2, eps=1e-3)
-    counts = inside / inside.sum(dim=1, keepdim=True).clamp(min=1e-6)
-    agreement = (counts * (shares * (factors @ targets.mT)).sum(dim=1)).sum(dim=1)
-    square = (counts * (shares * (factors @ factors.mT @ shares)).sum(dim=1)).sum(dim=1)
+    factors = F.normalize(sums, dim=-1, eps=1e-3)
+    counts = inside / inside.sum(dim=-1, keepdim=True).clamp(min=1e-6)
+    agreement = (counts * (shares * (factors @ targets.mT)).sum(dim=-2)).sum(dim=-1)
+    square = (counts * (shares * (factors @ factors.mT @ shares)).sum(dim=-2)).sum(dim=-1)
     residual = 1 - agreement.square() / square.clamp(min=1e-6)
-    return 0.5 * residual.clamp(min=1e-6).log().mean()
+    return 0.5 * residual.clamp(min=1e-6).log().mean(dim=-1)
 
 
-def unmixing_loss(patches: Tensor, maps: Tensor, own_share: float) -> Tensor:
+def unmixing_loss(patches: Tensor, maps: Tensor, own_share: float, gather: bool = True) -> Tensor:
     """How badly the object's patches are rebuilt as mixtures of the factors (Eq. 3); the mean over the pictures.
 
     A factor is the direction of the sum of the patches under its map, so only the maps can lower this. A mixture of
@@ -38,19 +38,23 @@ def unmixing_loss(patches: Tensor, maps: Tensor, own_share: float) -> Tensor:
     Args:
         patches: `[B, N, D]`. They get no gradient, or they would collapse.
         maps: Those of the parts `[B, K, N]`, without the background's. Their sum, the object, gets no gradient.
+            Without `gather` they may be several models' `[R, B, K, N]`, and the result is then `[R]`.
         own_share: How much of the loss takes a picture's own factors, as the paper does. The rest takes those of the
-            batch's other pictures, on all ranks, so that a factor must mean the same in each.
+            batch's other pictures, so that a factor must mean the same in each.
+        gather: Whether those are the pictures of all ranks.
     """
     with no_autocast(patches):
-        targets, total = unit(patches.detach()), widen(maps).sum(dim=1)
-        shares, inside = maps / total[:, None].clamp(min=1e-6), total.detach()
-        own = pooled_factors(targets, shares * inside[:, None])
-        others = from_all_ranks(own.sum(dim=0, keepdim=True))[0].sum(dim=0) - own
+        targets, total = unit(patches.detach()), widen(maps).sum(dim=-2, keepdim=True)
+        shares, inside = maps / total.clamp(min=1e-6), total.detach()
+        own = (shares * inside) @ targets
+        batch = own.sum(dim=-3, keepdim=True)
+        others = (from_all_ranks(batch)[0].sum(dim=0) if gather else batch) - own
         ways = [(share, sums) for share, sums in ((own_share, own), (1 - own_share, others)) if share]
-        return torch.stack([share * _log_residual(targets, shares, inside, sums) for share, sums in ways]).sum()
+        losses = [share * _log_residual(targets, shares, inside[..., 0, :], sums) for share, sums in ways]
+        return torch.stack(losses).sum(dim=0)
 
 
-def _centre_prior(rows: int, columns: int, similar: Tensor) -> Tensor:
+def centre_prior(rows: int, columns: int, similar: Tensor) -> Tensor:
     """`[B, N]`, standardised: patches like those near the centre, and unlike those on the border."""
     y, x = (((torch.arange(count, device=similar.device) + 0.5) / count * 2 - 1).abs() for count in (rows, columns))
     off_border = (y < y.max() - 1e-3)[:, None] & (x < x.max() - 1e-3)
@@ -78,5 +82,5 @@ def foreground_loss(patches: Tensor, probe: Tensor) -> Tensor:
             similar = affinity(targets, targets.new_tensor(SMOOTHING))
             smooth = (similar @ (similar @ scores[:, :, None]))[:, :, 0]
             verdict = torch.tanh(CONFIDENCE * (smooth - smooth.mean(dim=1, keepdim=True)) - THRESHOLD)
-            target = verdict.lerp(_centre_prior(patches.shape[1], patches.shape[2], similar), PRIOR_SHARE)
+            target = verdict.lerp(centre_prior(patches.shape[1], patches.shape[2], similar), PRIOR_SHARE)
         return F.mse_loss(scores, target)

@@ -18,7 +18,7 @@ from .pretrained import check_state
 from .recorded_args import model_args, with_paths_from
 from .xtra_vit import XtraVisionTransformer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LAST = "last.pth.tar"
 BEST = "model_best.pth.tar"
 KEPT_CFG = ("input_size", "mean", "std", "crop_pct", "interpolation", "license")

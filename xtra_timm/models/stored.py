@@ -46,6 +46,12 @@ def train_py_args(model_kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return ({"specialists": 0} if model_kwargs.get("stage_blocks") else {}) | dict(model_kwargs)
 
 
+def name_in_format(name: str, first_format: int) -> str:
+    """What a name of pretrained weights stood for when a run of this format began."""
+    is_bare = name.startswith(WITH_WEIGHTS) and name.endswith(("_patch14", "_patch16", "_patch16_joint"))
+    return f"{name}.dinov2_v2" if is_bare and first_format == 2 else name
+
+
 def resumed_name(name: str, model_args: Mapping[str, Any]) -> str:
     """The model that a run began with, when a bare name with these arguments stood for dinov2_v1."""
     is_bare = name.startswith(WITH_WEIGHTS) and name.endswith(("_patch14", "_patch16"))

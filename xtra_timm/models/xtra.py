@@ -41,12 +41,13 @@ default_cfgs = generate_default_cfgs(
     {
         **{
             f"xtra_vit_{size}_patch{patch}.{tag}": model_cfg(f"facebook/dinov2-{size}")
-            for tag in ("dinov2_v2", "dinov2_v1")  # the first is the default
+            for tag in ("dinov2_v3", "dinov2_v2", "dinov2_v1")  # the first is the default
             for size in ("small", "base")
             for patch in (16, 14)
         },
         **{
-            f"xtra_vit_{size}_patch16_joint.dinov2_v2": model_cfg(f"facebook/dinov2-{size}")
+            f"xtra_vit_{size}_patch16_joint.{tag}": model_cfg(f"facebook/dinov2-{size}")
+            for tag in ("dinov2_v3", "dinov2_v2")
             for size in ("small", "base")
         },
         "xtra_vit_tiny_patch16.untrained": model_cfg(),

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from ..errors import XtraError
 from ..io.progress import warn
+from ..models.checkpoints import FORMAT_VERSION
 from ..models.loading import open_model
+from ..models.stored import name_in_format
 from ..models.xtra_vit import XtraVisionTransformer
 from .objective import ObjectiveSettings
 from .teacher import Frozen
 
-DEFAULT_LABELLER = "xtra_vit_small_patch16.dinov2_v2"
+DEFAULT_LABELLER = "xtra_vit_small_patch16"
 DEFAULT_LEVELS = {32, 16, 8}
 
 
@@ -38,7 +40,11 @@ class Labeller(Frozen):
 
 
 def choose_labeller(
-    vit: XtraVisionTransformer, trained: bool, pictures: dict, settings: ObjectiveSettings
+    vit: XtraVisionTransformer,
+    trained: bool,
+    pictures: dict,
+    settings: ObjectiveSettings,
+    first_format: int = FORMAT_VERSION,
 ) -> Labeller | None:
     """The labeller that the settings ask for. None if they turn it off, or if the default one does not suit.
 
@@ -47,12 +53,13 @@ def choose_labeller(
         trained: Whether those weights have maps to keep. A copy of the student then labels by default.
         pictures: The data config that the student's pictures follow.
         settings: The objective.
+        first_format: That in which the run began. A resumed run keeps its labeller, though a default tag has changed.
     """
     if not settings.uses_labeller:
         return None
     size = settings.maps_teacher_size
     if settings.maps_teacher is not None:
-        model = open_model(settings.maps_teacher).as_xtra()
+        model = open_model(name_in_format(settings.maps_teacher, first_format)).as_xtra()
         if not set(model.level_sizes) & set(vit.level_sizes):
             raise XtraError(
                 f"The student has levels of {vit.level_sizes} factors, and maps_teacher of {model.level_sizes}. "
@@ -70,7 +77,7 @@ def choose_labeller(
         )
         return None
     try:
-        return Labeller(open_model(DEFAULT_LABELLER).as_xtra(), pictures, size)
+        return Labeller(open_model(name_in_format(DEFAULT_LABELLER, first_format)).as_xtra(), pictures, size)
     except XtraError as error:
         raise XtraError(f"{error} The map loss needs that model; maps_weight: 0 turns it off.") from error
 

@@ -134,7 +134,7 @@ def _pretrain(data: str, run: Run, device: torch.device, make_probe: MakeProbe |
 
     pictures = resolve_model_data_config(vit) | {"mean": preprocess.mean, "std": preprocess.std}
     teacher = None if settings.teacher == "ema" else FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
-    labeller = choose_labeller(vit, init == "pretrained", pictures, settings)
+    labeller = choose_labeller(vit, init == "pretrained", pictures, settings, run.first_format)
     task = XtraTask(vit, teacher, settings, labeller=labeller)
     if not run.released:
         task.decay_factors()

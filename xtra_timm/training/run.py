@@ -140,10 +140,10 @@ class Run:
         if self.last.is_file() and not (resume or overwrite):
             raise XtraError(f"{folder} already holds a run. Pass --resume to continue it, or --overwrite.")
         self.manifest.check_free(results)
-        first_format = self.earlier.get("first_format", 1) if self.resuming else FORMAT_VERSION
-        self.released = first_format == 1
+        self.first_format = self.earlier.get("first_format", 1) if self.resuming else FORMAT_VERSION
+        self.released = self.first_format == 1
         self.settings = settings.as_released() if self.released else settings
-        self.record: dict[str, Any] = {"format": FORMAT_VERSION, "first_format": first_format, "job": job}
+        self.record: dict[str, Any] = {"format": FORMAT_VERSION, "first_format": self.first_format, "job": job}
         self.record |= _as_recorded(self.settings)
         self.changes = self._compare() if self.resuming else []
 

@@ -21,6 +21,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..data.augment import TwoViews, collate_views
 from ..errors import XtraError
 from ..models.checkpoints import FORMAT_VERSION, read_checkpoint
+from ..models.stored import name_in_format
 from ..models.xtra_vit import XtraVisionTransformer
 from . import ranks
 from .collapse import CollapseWatch
@@ -154,6 +155,9 @@ class _Hook:
         self.use_labels &= self.args.num_classes != 0
         if not self.use_labels:
             self.args.val_split = ""  # there is no accuracy to validate; checkpoints are ranked by loss
+        self.origin = self._origin()
+        if self.args.pretrained:  # the labeller is a copy of these weights
+            self.args.model = name_in_format(self.args.model, self.origin["first_format"])
         return self.args, text
 
     def create_loader(self, dataset: Any, *args: Any, **options: Any) -> Any:
@@ -183,7 +187,7 @@ class _Hook:
         if self.use_labels and model.num_classes == 0:
             raise XtraError("The model has no classifier. Pass --num-classes, or --xtra-no-labels.")
         require_factors(model)
-        args, settings, origin = self.args, self.settings, self._origin()
+        args, settings, origin = self.args, self.settings, self.origin
         released, trained = origin["first_format"] == 1, origin["started_trained"]
         if released and settings.uses_labeller:
             _logger.warning("This run began before there was a map loss, and goes on without one.")
@@ -196,7 +200,7 @@ class _Hook:
         teacher = None
         if settings.teacher != "ema":
             teacher = FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
-        labeller = choose_labeller(model, trained, pictures, settings)
+        labeller = choose_labeller(model, trained, pictures, settings, origin["first_format"])
         criterion = self.stock.ClassificationTask(model=model, **options).criterion if self.use_labels else None
         self.task = _LoggingTask(model, teacher, settings, criterion, labeller)
         self.task.origin = origin

@@ -8,7 +8,7 @@ from ..models.fingerprint import backbone_state
 from ..models.heads import has_default_grid, match_head, set_head, set_position_grid
 from ..models.loading import has_weights, is_registered, open_model
 from ..models.pretrained import adapt_patch_size, check_state
-from ..models.stored import resumed_name
+from ..models.stored import name_in_format, resumed_name
 from ..models.xtra_vit import XtraVisionTransformer
 from .base import train_last_blocks
 from .run import Run
@@ -43,6 +43,8 @@ def build_student(settings: VitSettings, init: str, run: Run | None = None) -> X
     args: dict[str, Any] = {"drop_path_rate": settings.drop_path, "img_size": settings.size} | settings.model_args
     resuming = run is not None and run.resuming
     name = resumed_name(settings.model, settings.model_args) if resuming else settings.model
+    if run is not None and init == "pretrained":  # the labeller is a copy of these weights
+        name = name_in_format(name, run.first_format)
     try:
         vit = open_model(name, pretrained=init == "pretrained", **args).as_xtra()
     except TypeError as error:

@@ -1,4 +1,4 @@
-"""Teaching the model its two choices: which specialist suits a picture, and which tokens merge."""
+"""Gathering the specialists into one model: a router that chooses among them, and stages that they all share."""
 
 import warnings
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ from ...models.xtra_vit import XtraVisionTransformer
 
 ROUTER_C = 1.0
 ROUTER_GAIN = 3.0  # a blend of two trees is worse than either, so the choice is made sharper than the evidence
-ROUTER_PRIOR = 2.0  # close calls go to the larger kind, as with a person beside a television
 MERGE_C = 100.0  # hardly any penalty: the stages have to reproduce the trees, and not to generalise
 
 
@@ -39,12 +38,11 @@ def fit_router(router: nn.Linear, summaries: Tensor, kinds: Tensor) -> None:
     spread = (summaries - centre).norm(dim=1).mean().clamp(min=1e-6) / 4
     weights, biases = _logistic((summaries - centre) / spread, kinds, router.out_features, ROUTER_C, True)
     router.weight.copy_(ROUTER_GAIN * weights / spread)
-    shares = torch.bincount(kinds, minlength=router.out_features).clamp(min=1) / len(kinds)
-    router.bias.copy_(ROUTER_GAIN * (biases - weights @ centre / spread) + ROUTER_PRIOR * shares.log())
+    router.bias.copy_(ROUTER_GAIN * (biases - weights @ centre / spread))
 
 
 def fit_stages(model: XtraVisionTransformer, parents: Sequence[Tensor]) -> None:
-    """Set each stage's keys so that it merges every specialist's tokens as that one's tree does.
+    """Set each stage's keys so that it makes the merges that every specialist has learnt.
 
     `parents` has one `[specialists, tokens - 1]` for each stage, which leaves out the background.
     """

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...layers.mixing import MixingHead, affinity
+from ...losses.unmixing import centre_prior
 from .grids import KEPT_GRIDS, Grids
 
 ROUNDS = 4
@@ -15,21 +16,9 @@ RIDGE = 6e-3  # strong, so that the probe finds "object" and not "near the centr
 SPREAD = 2.2  # sharpness x the deviation of a picture's patch cosines; it makes DINOv2-B's sharpness about 10
 
 
-def _standardize(x: Tensor) -> Tensor:
-    return (x - x.mean(dim=0)) / (x.std(dim=0, correction=0) + 1e-6)
-
-
-def _centre_priors(rows: int, columns: int) -> Tensor:
-    """`[N, 2]`: nearness to the centre, and not touching the border."""
-    y, x = (((torch.arange(count) + 0.5) / count * 2 - 1).abs() for count in (rows, columns))
-    inner = torch.zeros(rows, columns)
-    inner[1:-1, 1:-1] = 1
-    return torch.stack([-torch.maximum(y[:, None], x[None]), inner], dim=2).flatten(0, 1)
-
-
 def above_average(scores: Tensor) -> Tensor:
     """The object is what scores well above its picture's mean."""
-    return 3 * _standardize(scores) - 0.6
+    return 3 * (scores - scores.mean()) / (scores.std(correction=0) + 1e-6) - 0.6
 
 
 def above_gap(scores: Tensor) -> Tensor:
@@ -81,7 +70,7 @@ def fit_foreground(
             if number == 0:
                 covariance.addmm_(inputs.T, inputs, alpha=1 / len(inputs))
             if probe is None:
-                target = _standardize(similar @ (similar @ _centre_priors(*grid.shape[:2]).to(unit))).mean(dim=1)
+                target = centre_prior(grid.shape[0], grid.shape[1], similar[None])[0]
             else:
                 target = torch.tanh(rule(similar @ (similar @ (inputs @ probe.to(inputs)))))
             moment += inputs.T @ target / len(inputs)

@@ -21,8 +21,8 @@ SMALL_KIND, SMALL_SHARE = 50, 0.15  # of the pictures
 # Groups are joined from these cosines between their covariances.
 ALIKE_AMONG_FEW = 0.45
 ALIKE_IF_SMALL = 0.3
-ALIKE_AMONG_MANY = 0.7  # higher, as groups of odds and ends all vary in the ways that any object does
-ALIKE_BEYOND_ALL = 0.5  # once those ways are taken out
+ALIKE_AMONG_MANY = 0.5  # once the ways in which any object varies are taken out
+ODDS_AND_ENDS = 0.15  # the mean cosine between objects that have no more than those ways in common
 SPOTS = 64  # of each object
 
 
@@ -77,7 +77,7 @@ def _cut(cosines: Tensor, limit: float, criterion: str = "distance", method: str
     return torch.from_numpy(fcluster(joins, limit, criterion)).long() - 1
 
 
-def _join(spots: Tensor, group_of: Tensor, count: int | None) -> Tensor:
+def _join(means: Tensor, spots: Tensor, group_of: Tensor, count: int | None) -> Tensor:
     """Each group's kind."""
 
     def variations(labels: Tensor) -> Tensor:
@@ -87,27 +87,27 @@ def _join(spots: Tensor, group_of: Tensor, count: int | None) -> Tensor:
     cosines = of_groups @ of_groups.T
     if count is not None:
         return _cut(cosines, count, "maxclust")
-    if (broad := _cut(cosines, 1 - ALIKE_AMONG_FEW)).max() < FEW_KINDS:
+    broad = _cut(cosines, 1 - ALIKE_AMONG_FEW)
+    typical = (F.normalize(means[broad[group_of] == kind], dim=1).mean(dim=0) for kind in broad.unique())
+    if broad.max() < FEW_KINDS and min(float(mean.square().sum()) for mean in typical) > ODDS_AND_ENDS:
         # A handful of pictures in an odd pose, such as swimming birds, is no kind of its own.
         of_kinds, sizes = variations(broad[group_of]), torch.bincount(broad[group_of])
         small = sizes < max(SMALL_KIND, SMALL_SHARE * len(group_of))
         small[sizes.argmax()] = False
         to_large = (of_kinds @ of_kinds.T).masked_fill(small, -1).max(dim=1)
         return torch.where(to_large.values > ALIKE_IF_SMALL, to_large.indices, torch.arange(len(sizes)))[broad]
-    narrow = _cut(cosines, 1 - ALIKE_AMONG_MANY)
-    of_kinds = variations(narrow[group_of])
-    common = of_kinds @ F.normalize(of_kinds.mean(dim=0), dim=0)
+    common = of_groups @ F.normalize(of_groups.mean(dim=0), dim=0)
     rest = (1 - common.square()).clamp(min=1e-3).sqrt()
-    beyond = (of_kinds @ of_kinds.T - common.outer(common)) / rest.outer(rest)
+    beyond = (cosines - common.outer(common)) / rest.outer(rest)
     # Chains count here: many pictures lie between portraits and people, and between people and crowds.
-    return _cut(beyond, 1 - ALIKE_BEYOND_ALL, method="single")[narrow]
+    return _cut(beyond, 1 - ALIKE_AMONG_MANY, method="single")
 
 
 def find_kinds(head: MixingHead, grids: Grids, paths: Sequence[Path], count: int | None, seed: int) -> Kinds:
     """Cluster the objects by their mean patch, then join the groups whose patches vary in the same directions.
 
     Two species of bird have unlike means, but in both the head differs from the wing in the same way. `count` fixes the
-    number of kinds; by default the pictures decide.
+    number of kinds; by default the pictures decide. The largest kind comes first.
     """
     groups = max(min(MAX_GROUPS, len(paths) // GROUP_PICTURES), min(count or 1, len(paths)))
     if groups == 1 or count == 1:
@@ -120,5 +120,7 @@ def find_kinds(head: MixingHead, grids: Grids, paths: Sequence[Path], count: int
     if len(used) == 1:
         return Kinds(torch.ones(len(paths), 1))
 
-    kind_of = _join(spots, group_of, count)
-    return Kinds(torch.stack([nearness[:, used[kind_of == kind]].amax(dim=1) for kind in kind_of.unique()], dim=1))
+    kind_of = _join(means, spots, group_of, count)
+    kinds, sizes = kind_of[group_of].unique(return_counts=True)
+    by_size = kinds[sizes.argsort(descending=True, stable=True)]
+    return Kinds(torch.stack([nearness[:, used[kind_of == kind]].amax(dim=1) for kind in by_size], dim=1))

@@ -1,4 +1,4 @@
-"""The order of work in a fit: features, then the object, then its parts, then the factor tokens."""
+"""The order of work in a fit: features, then the object, then its parts."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,6 @@ from ...models.xtra_vit import XtraVisionTransformer
 from .hierarchy import fit_hierarchy
 from .settings import MIN_PICTURES, FitSettings
 from .start import first_tokens, frame_filling_probe, with_new_factors
-from .tokens import fit_tokens
 from .views import view_cache
 
 SECOND_SIZE = 224  # second views and the factor stream gain little from more pixels
@@ -94,7 +93,6 @@ def fit(
             rows = torch.arange(fitted.factor_token.shape[1]) % source.factor_token.shape[1]
             fitted.factor_token.copy_(source.factor_token[:, rows])
         else:
-            # Not by the seed, so that another seed finds these tokens' readings in the cache.
             glance = list(islice(_some_readable(_shuffled(paths, 0)), MIN_PICTURES))
             _check_count(len(glance))
             fitted.factor_token.copy_(first_tokens(fitted, glance, second_size))
@@ -103,5 +101,4 @@ def fit(
         on_device = source if source.factor_token.device == fitted.factor_token.device else deepcopy(source).to(device)
         filling = partial(frame_filling_probe, ContextCache(store, on_device, second_size))
         fit_hierarchy(fitted, features, views, paths, settings, filling)
-        fit_tokens(fitted, paths[: settings.token_pictures], second_size, settings, store)
     return fitted.requires_grad_(True)

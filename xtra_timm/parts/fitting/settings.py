@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ...configs.checked import BatchSize, Checked, Count, ModelArgs, NonNegative, Seed, Size, Whole
+from ...configs.checked import Checked, Count, ModelArgs, NonNegative, Seed, Share, Size, Whole
 
 MIN_PICTURES = 16
 
@@ -17,11 +17,10 @@ class FitSettings(Checked):
     seed: Seed = 0
     max_pictures: Annotated[Whole, Field(ge=MIN_PICTURES)] = 2000  # a larger folder is sampled
     view_pictures: Count = 96  # seen a second time, cropped and mirrored
-    token_pictures: Count = 48  # that train the factor vectors
-    token_steps: Count = 24
-    token_batch_size: BatchSize = 8
-    token_lr: NonNegative = 2e-3
+    steps: Count = 150  # for each level of each kind of object
+    starts: Count = 8  # from other random tokens; the lowest loss wins
     factor_weight: NonNegative = 0.45
+    own_share: Share = 0.25  # of Eq. 3, taken with a picture's own factors and not the other pictures'
     volume_weight: NonNegative = 0.05
     volume_form: Literal["orthogonality", "svd", "logdet"] = "orthogonality"
-    model_args: ModelArgs = field(default_factory=dict)  # such as specialists, num_stages and readout
+    model_args: ModelArgs = field(default_factory=dict)  # such as specialists and num_stages

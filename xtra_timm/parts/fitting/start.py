@@ -5,7 +5,6 @@ from pathlib import Path
 
 import timm
 import torch
-from sklearn.cluster import KMeans
 from torch import Tensor
 
 from ...errors import XtraError
@@ -26,6 +25,7 @@ SHAPE_ARGS = (
     "specialists",
     "stream_tokens",
     "unmixing",
+    "readout",
     *NAMING_ARGS,
 )
 GLANCE = 12  # pictures
@@ -37,21 +37,18 @@ def with_new_factors(source: XtraVisionTransformer, settings: FitSettings) -> Xt
         raise XtraError("A fit has at least one specialist, and no stage_blocks. For one level, give num_stages: 0.")
     if source.joint and source.unmixing:
         raise XtraError("This model's features depend on the tokens that make its parts. Use `xtra pretrain` on it.")
-    if settings.model_args.get("unmixing"):
-        raise XtraError("`xtra fit` does not train the stream's tokens. Use `xtra pretrain --config unmix_cpu`.")
+    if settings.model_args.get("unmixing") or settings.model_args.get("readout") == "stream":
+        raise XtraError("`xtra fit` does not train the stream's tokens or their read-out. Use `xtra pretrain`.")
     if source.joint and not source.hierarchical:
         raise XtraError(
             "Without specialists, a _joint model's features depend on its stages, so it cannot be fitted. "
-            "Use `xtra pretrain`, or the tag dinov2_v2."
+            "Use `xtra pretrain`, or its pretrained weights."
         )
     args = {key: value for key, value in model_args(source).items() if key not in SHAPE_ARGS}
     if source.pools_factors:  # that classifier read the old factors
         args |= {"global_pool": "token" if source.has_class_token else "avg", "num_classes": 0}
     args |= {"num_factors": settings.factors, "specialists": 1}
-    if source.joint:
-        args["readout"] = "pooled"
-    wanted = args | settings.model_args
-    if source.hierarchical and (source.joint or wanted.get("readout") != "stream"):
+    if source.hierarchical:
         # The same tokens read the picture, so features that are cached hold, and so do a joint model's patches.
         args["stream_tokens"] = source.factor_token.shape[1]
     try:
@@ -69,7 +66,7 @@ def with_new_factors(source: XtraVisionTransformer, settings: FitSettings) -> Xt
 
 
 def first_tokens(model: XtraVisionTransformer, paths: Sequence[Path], size: int) -> Tensor:
-    """Factor tokens `[M, D]` that look like typical patches where they enter, and so read the patches like them."""
+    """Factor tokens `[M, D]` that are some central patches at the block where tokens enter, and so read their like."""
     tap, states = max(model.stream_start - 1, 0), []
     preprocess = Preprocess.for_model(model, size)
     for path in paths[:GLANCE]:
@@ -78,9 +75,8 @@ def first_tokens(model: XtraVisionTransformer, paths: Sequence[Path], size: int)
         rows, columns = planes.shape[2] // 4, planes.shape[3] // 4
         states.append(planes[0, :, rows : planes.shape[2] - rows, columns : planes.shape[3] - columns].flatten(1).T)
     points, count = torch.cat(states).float().cpu(), model.factor_schedule[0]
-    distinct = len(points.unique(dim=0))
-    centres = KMeans(min(count, distinct), n_init=1, random_state=0).fit(points.numpy()).cluster_centers_
-    return torch.from_numpy(centres)[torch.arange(count) % len(centres)]
+    # Evenly spread, and not drawn by the seed, so that another seed finds these tokens' readings in the cache.
+    return points[torch.linspace(0, len(points) - 1, count).long()]
 
 
 def frame_filling_probe(contexts: ContextCache, paths: Sequence[Path]) -> Tensor | None:

@@ -1,18 +1,18 @@
-"""Learning the parts: find the directions in feature space that tell them apart, then cluster along those.
+"""Part codes: the directions in feature space that tell an object's parts apart.
 
-Clustering raw patches gives clusters for species and for places in the frame. A part is what varies within one object,
+On raw patches, Eq. 3 spends tokens on species and on places in the frame. A part is what varies within one object,
 and does not vary between two views of a spot, between objects, or with the place in the frame. The directions with the
 best ratio of the one variance to the others solve a generalised eigenproblem.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 import torch
 import torch.nn.functional as F
-from sklearn.cluster import KMeans
 from torch import Tensor
 
 from ...errors import XtraError
@@ -20,6 +20,7 @@ from ...io.progress import progress
 from ...layers.mixing import MixingHead, blur
 from ...models.features import FeatureCache
 from .grids import Grids
+from .learning import Spots
 from .views import sample_at
 
 BETWEEN_OBJECTS = 0.2  # the weights of the unwanted variances, that between views being 1
@@ -29,8 +30,7 @@ SHRINKAGE = 1.0
 PLACES = 6  # a side of the grid of places
 FULL_OBJECT = 200  # patches; a larger object counts for no more
 CLEAR_OF_RIM = 0.3  # objectness; patches below it are half background, and would get parts of their own
-CLUSTER_POINTS = 40_000
-CLUSTER_STARTS = 24
+SPOTS, SHARED_SPOTS = 128, 24  # of each object
 
 
 class Moments:
@@ -114,41 +114,36 @@ def best_directions(wanted: Tensor, unwanted: Tensor, count: int) -> Tensor:
 
 
 def between_weight(pictures: int, factors: int) -> float:
-    """With few pictures for each factor, a cluster is soon one species' wing. Objects' differences then count more."""
+    """With few pictures for each factor, a factor is soon one species' wing. Objects' differences then count more."""
     return float(np.interp(pictures / factors, (6, 8), (BETWEEN_FEW_OBJECTS, BETWEEN_OBJECTS)))
 
 
 def set_codes(
-    head: MixingHead, within: Moments, between: Moments, views: Tensor, places: Tensor, weight: float = BETWEEN_OBJECTS
+    head: MixingHead, within: Moments, between: Moments, views: Tensor, places: Tensor, weight: float
 ) -> None:
     unwanted = views + weight * between.covariance() + BETWEEN_PLACES * places
     head.proj.weight[1:] = best_directions(within.covariance(), unwanted, head.code_dim)
     head.proj.bias[1:] = -head.proj.weight[1:] @ between.mean()
 
 
-def sample_codes(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tuple[Tensor, Tensor]:
-    """The codes `[n, C]` of some of the objects' patches, not yet of unit length, and their heights from 0 to 1."""
+class Sample(NamedTuple):
+    """Of each picture's object. Each field starts with `[pictures, spots]`."""
+
+    spots: Spots
+    heights: Tensor  # from 0 at the top of the picture to 1
+    patches: Tensor  # a few of the spots, averaged over similar patches. Any specialist can read these
+
+
+def sample_spots(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> Sample:
     # Filled in place: small tensors that outlive each picture's large ones would fragment the heap.
-    quota = max(1, min(FULL_OBJECT, CLUSTER_POINTS // len(paths)))
-    codes, heights, count = torch.empty(quota * len(paths), head.code_dim), torch.empty(quota * len(paths)), 0
-    for grid in map(grids.whole, progress(paths, "Part codes")):
+    smooth, plain = (torch.empty(len(paths), SPOTS, head.code_dim) for _ in range(2))
+    heights, patches = torch.empty(len(paths), SPOTS), torch.empty(len(paths), SHARED_SPOTS, head.proj.in_features)
+    for i, grid in enumerate(map(grids.whole, progress(paths, "Part codes"))):
         planes = _planes(head, grid).cpu()
-        inside = (planes[0] > (planes[0].max() / 2).clamp(max=CLEAR_OF_RIM)).nonzero()
-        y, x = inside[torch.randperm(len(inside))[:quota]].T
-        codes[count : count + len(y)], heights[count : count + len(y)] = planes[1:, y, x].T, y / len(grid)
-        count += len(y)
-    return codes[:count], heights[:count]
-
-
-def find_prototypes(codes: Tensor, heights: Tensor, count: int, seed: int, starts: int = CLUSTER_STARTS) -> Tensor:
-    """The unit-length centres `[count, C]` of the codes' clusters, from the top of the picture down.
-
-    A code counts by its length, as a short one's direction is mostly noise.
-    """
-    points, lengths = F.normalize(codes, dim=1, eps=1e-6), codes.norm(dim=1).clamp(min=1e-6)
-    if len(points) < count:
-        raise XtraError(f"The objects have only {len(points)} patches for {count} parts. Raise the size.")
-    clusters = KMeans(count, n_init=starts, random_state=seed).fit(points.numpy(), sample_weight=lengths.numpy())
-    centres = F.normalize(torch.from_numpy(clusters.cluster_centers_), dim=1)
-    members = F.one_hot((points @ centres.T).argmax(dim=1), count).float()
-    return centres[(heights @ members / members.sum(dim=0).clamp(min=1)).argsort()]
+        surely = (planes[0].max() / 2).clamp(max=CLEAR_OF_RIM)
+        inside = ((planes[0] > surely) | (planes[0] == planes[0].max())).nonzero()
+        y, x = inside[torch.randperm(max(len(inside), SPOTS))[:SPOTS] % len(inside)].T
+        chosen, unit = grid[y[:SHARED_SPOTS], x[:SHARED_SPOTS]], grid.flatten(0, 1)
+        patches[i] = (chosen * head.log_sharpness.exp() @ unit.T).softmax(dim=1) @ unit
+        smooth[i], plain[i], heights[i] = planes[1:, y, x].T, head.proj(grid[y, x])[:, 1:], y / len(grid)
+    return Sample(Spots(smooth, plain), heights, patches)
