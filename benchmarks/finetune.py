@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 
 import yaml
-from common import SMALL, Results, arguments, test_only, xtra
+from common import SMALL_V2, Results, arguments, test_only, xtra
 
 from xtra_timm.evaluation import evaluate_parts
 
-MODEL, PARTS_SIZE = f"{SMALL}.dinov2_v2", 224
+MODEL, PARTS_SIZE = SMALL_V2, 224
 RECIPE = "--pretrained --num-classes 10 --img-size 112 --epochs 2 -b 16 --opt adamw --lr 1e-4 --layer-decay 0.75"
 RECIPE += " --warmup-epochs 0 --device cpu -j 1 --checkpoint-hist 1"
 TEACHER = {"teacher": "facebook/dinov2-small", "teacher_size": 98}  # as many patches as the student has

@@ -18,8 +18,9 @@ from tqdm import trange
 
 from xtra_timm import XtraVisionTransformer
 from xtra_timm.layers.attention import Beside, run_block
-from xtra_timm.losses import info_nce_loss, volume_loss
+from xtra_timm.losses import info_nce_loss
 from xtra_timm.losses.unmixing import pooled_factors, unmixing_loss
+from xtra_timm.losses.volume import mean_volume_loss
 from xtra_timm.models.pretrained import DOWN, UP
 from xtra_timm.models.xtra_vit import is_factor_key
 
@@ -97,7 +98,7 @@ def batch_losses(
     return {
         "distill": info_nce_loss(cls, torch.cat([lesson["cls"] for lesson in lessons])),
         "factor": torch.stack([unmixing_loss(patches, maps, own_share=0.0) for maps in levels]).mean(),
-        "volume": volume_loss(factors) / factors.shape[1] ** 2,
+        "volume": mean_volume_loss(factors),
         "holding": holding.mean(),
         "route": route.mean(),
     }

@@ -31,3 +31,8 @@ def volume_loss(factors: Tensor, form: str = "orthogonality", normalize: bool = 
         if form == "logdet":
             return torch.linalg.slogdet(gram + eps * identity).logabsdet.mean()
         return (gram - identity).square().sum(dim=(-2, -1)).mean()
+
+
+def mean_volume_loss(factors: Tensor, form: str = "orthogonality") -> Tensor:
+    """`volume_loss` as a mean over the pairs of factors `[..., K, D]`. As a sum it outweighs the unmixing loss."""
+    return volume_loss(factors, form) / factors.shape[-2] ** 2

@@ -93,10 +93,9 @@ class FeatureCache:
         model: XtraVisionTransformer,
         preprocess: Preprocess,
         compute: Callable[[Image.Image], Entry],
-        also: str = "",
     ) -> None:
         self.store = store if isinstance(store, Store) else Store(store)
-        self.key, self.compute = f"{kind}-{cache_key(model, preprocess, backbone_only=True, also=also)}", compute
+        self.key, self.compute = f"{kind}-{cache_key(model, preprocess, backbone_only=True)}", compute
 
     def name(self, picture: Path) -> str:
         return f"{self.key}/{content_hash(picture)[:32]}"

@@ -13,6 +13,7 @@ from ..errors import XtraError
 from ..layers.specialists import OBJECT_GAIN
 from ..losses import factor_loss, info_nce_loss, maps_loss, volume_loss
 from ..losses.unmixing import foreground_loss, pooled_factors, unmixing_loss
+from ..losses.volume import mean_volume_loss
 from ..metrics.factors import orthogonality, usage
 from ..models.xtra_vit import FactorOutput, XtraVisionTransformer
 from .base import ModuleTask, ViTContainer
@@ -181,17 +182,14 @@ class XtraTask(ModuleTask):
         }
 
     def _unmixing_terms(self, x: Tensor, result: StudentOutput) -> dict[str, Tensor]:
-        """Eq. 3 at every level, so that it also trains the stages; and Eq. 4 on the parts of the last.
-
-        Eq. 4 is a mean over the pairs of parts. As a sum it outweighs Eq. 3.
-        """
+        """Eq. 3 at every level, so that it also trains the stages; and Eq. 4 on the parts of the last."""
         settings, patches = self.settings, result.out.patches
         parts = [maps[:, 1:].flatten(2) for maps in result.levels]
         grid = patches.unflatten(1, result.out.maps.shape[2:])
         factors = pooled_factors(patches, parts[-1]) if settings.volume_on == "pooled" else result.tokens[-1][:, 1:]
         terms = {
             "loss_factor": torch.stack([unmixing_loss(patches, maps, settings.own_share) for maps in parts]).mean(),
-            "loss_volume": volume_loss(factors, settings.volume_form) / factors.shape[1] ** 2,
+            "loss_volume": mean_volume_loss(factors, settings.volume_form),
             "loss_foreground": foreground_loss(grid, result.tokens[0][:, 0] / OBJECT_GAIN),
         }
         if settings.patches_weight and self.labeller is None:  # random tokens would spoil a pretrained model's patches

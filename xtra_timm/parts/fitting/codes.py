@@ -19,7 +19,7 @@ from ...errors import XtraError
 from ...io.progress import progress
 from ...layers.mixing import MixingHead, blur
 from ...models.features import FeatureCache
-from .grids import Grids
+from .grids import Grids, drawn
 from .learning import Spots
 from .views import sample_at
 
@@ -142,7 +142,7 @@ def sample_spots(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> Sampl
         planes = _planes(head, grid).cpu()
         surely = (planes[0].max() / 2).clamp(max=CLEAR_OF_RIM)
         inside = ((planes[0] > surely) | (planes[0] == planes[0].max())).nonzero()
-        y, x = inside[torch.randperm(max(len(inside), SPOTS))[:SPOTS] % len(inside)].T
+        y, x = drawn(inside, SPOTS).T
         chosen, unit = grid[y[:SHARED_SPOTS], x[:SHARED_SPOTS]], grid.flatten(0, 1)
         patches[i] = (chosen * head.log_sharpness.exp() @ unit.T).softmax(dim=1) @ unit
         smooth[i], plain[i], heights[i] = planes[1:, y, x].T, head.proj(grid[y, x])[:, 1:], y / len(grid)

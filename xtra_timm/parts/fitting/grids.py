@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -21,6 +22,11 @@ def thinned(grid: Tensor) -> Tensor:
     """
     stride = max(1, round(min(grid.shape[:2]) / THIN_SIDE))
     return grid[stride // 2 :: stride, stride // 2 :: stride]
+
+
+def drawn(rows: Tensor, count: int) -> Tensor:
+    """So many of the rows, at random. A row comes twice only if there are too few."""
+    return rows[torch.randperm(max(len(rows), count))[:count] % len(rows)]
 
 
 class Grids:

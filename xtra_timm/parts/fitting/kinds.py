@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 
 from ...layers.mixing import MixingHead
-from .grids import Grids
+from .grids import Grids, drawn
 
 MAX_GROUPS = 40
 GROUP_PICTURES = 25  # on average, at least
@@ -53,7 +53,7 @@ def _object_spots(head: MixingHead, grids: Grids, paths: Sequence[Path]) -> tupl
         objectness = head.encode(grid[None])[0].flatten()
         inside = grid.flatten(0, 1)[(objectness > 0) | (objectness == objectness.max())].cpu()
         means[i] = inside.mean(dim=0)
-        spots[i] = inside[torch.randperm(max(len(inside), SPOTS))[:SPOTS] % len(inside)] - means[i]
+        spots[i] = drawn(inside, SPOTS) - means[i]
     return means, spots
 
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from ...layers.aggregation import COSINE_SHARPNESS, assign, mean_members, with_background_group
 from ...layers.specialists import top_down
-from ...losses import volume_loss
 from ...losses.unmixing import unmixing_loss
+from ...losses.volume import mean_volume_loss
 from .settings import FitSettings
 
 BATCH_PICTURES, BATCH_SPOTS = 12, 32
@@ -92,7 +92,7 @@ class Starts(nn.Module):
         factor = unmixing_loss(spots.plain, maps * weights, settings.own_share, gather=False)
         if assignments:  # a group without members has no map, so Eq. 3 cannot bring it back
             return settings.factor_weight * factor - BALANCE * (assignments[0].sum(dim=2) + 0.5).log().mean(dim=1)
-        volume = torch.stack([volume_loss(each, settings.volume_form) for each in tokens]) / tokens.shape[1] ** 2
+        volume = torch.stack([mean_volume_loss(each, settings.volume_form) for each in tokens])
         return settings.factor_weight * factor + settings.volume_weight * volume
 
 

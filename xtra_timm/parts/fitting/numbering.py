@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from ...metrics.clustering import contingency
 from .learning import PartTree
 
 
@@ -33,6 +34,6 @@ def numbered_like(tree: PartTree, own: Tensor, wanted: Tensor) -> PartTree:
     """Numbered so that its `own` labels `[levels, n]` of some spots agree best with the `wanted` ones."""
     orders = []
     for labels, other, count in zip(own, wanted, tree.counts):
-        overlap = torch.bincount(other * count + labels, minlength=count * count).view(count, count)
-        orders.append(torch.from_numpy(linear_sum_assignment(overlap.numpy(), maximize=True)[1]))
+        overlap = contingency(other.numpy(), labels.numpy(), count, count)
+        orders.append(torch.from_numpy(linear_sum_assignment(overlap, maximize=True)[1]))
     return _reordered(tree, orders)

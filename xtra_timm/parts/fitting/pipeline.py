@@ -93,6 +93,7 @@ def fit(
             rows = torch.arange(fitted.factor_token.shape[1]) % source.factor_token.shape[1]
             fitted.factor_token.copy_(source.factor_token[:, rows])
         else:
+            # Not by the seed, so that another seed finds these tokens' readings in the cache.
             glance = list(islice(_some_readable(_shuffled(paths, 0)), MIN_PICTURES))
             _check_count(len(glance))
             fitted.factor_token.copy_(first_tokens(fitted, glance, second_size))

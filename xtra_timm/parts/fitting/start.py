@@ -75,7 +75,6 @@ def first_tokens(model: XtraVisionTransformer, paths: Sequence[Path], size: int)
         rows, columns = planes.shape[2] // 4, planes.shape[3] // 4
         states.append(planes[0, :, rows : planes.shape[2] - rows, columns : planes.shape[3] - columns].flatten(1).T)
     points, count = torch.cat(states).float().cpu(), model.factor_schedule[0]
-    # Evenly spread, and not drawn by the seed, so that another seed finds these tokens' readings in the cache.
     return points[torch.linspace(0, len(points) - 1, count).long()]
 
 
