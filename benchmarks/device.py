@@ -65,7 +65,7 @@ def check_parts(pictures: Path, model: str, size: int, device: str) -> Iterator[
 
 def check_fit(pictures: Path, model: str, size: int, device: str) -> Iterator[Check]:
     """A fit magnifies rounding, so the two fits need only divide the pictures much alike."""
-    fitted = (fit(pictures, model, FitSettings(factors=4, size=size, steps=4), device=d) for d in ("cpu", device))
+    fitted = (fit(pictures, model, FitSettings(factors=4, size=size), device=d) for d in ("cpu", device))
     first, second = (labels_of(pictures, each, size, device) for each in fitted)
     yield Check("fit: NMI between the labels", normalized_mutual_info_score(first, second), 0.8)
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...errors import XtraError
 from ...layers.aggregation import COSINE_SHARPNESS, assign, mean_members, with_background_group
 from ...layers.specialists import top_down
 from ...losses.unmixing import unmixing_loss
@@ -110,6 +111,8 @@ def _learn_level(spots: Spots, count: int, above: PartTree | None, settings: Fit
     """The tree of the start that ends lowest, among those with the fewest empty groups."""
     starts = Starts(spots.smooth.shape[2], count, above, settings)
     _train(starts, spots, settings.steps)
+    if not starts.tokens.isfinite().all():
+        raise XtraError("The fit's tokens are no longer finite. Check the model's features, and the losses' weights.")
     tokens, assignments = starts.eval().trees(1.0)
     empty_groups = sum((assignment.sum(dim=2) == 0).sum(dim=1) for assignment in assignments)
     best = (starts(spots.sample(JUDGED_PICTURES, JUDGED_SPOTS), 1.0) + empty_groups).argmin()
