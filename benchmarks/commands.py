@@ -17,6 +17,7 @@ from common import SMALL, Results, arguments, cpu_seconds, xtra_here
 from PIL import Image
 
 from xtra_timm import PartPredictor
+from xtra_timm.parts.encode import Encoder
 
 BARE_VIT = (
     "import timm, torch; torch.set_grad_enabled(False);"
@@ -44,7 +45,7 @@ def cold_start(photo: Path, scratch: Path) -> dict[str, float]:
 
 def feed(photos: list[Path], scratch: Path, size: tuple[int, int] | None, flags: list[str]) -> dict[str, float]:
     """Photos a second for one core, when the model takes no time: what it really made of each photo is played back."""
-    folder, original, readings = Path(tempfile.mkdtemp(dir=scratch)), PartPredictor._read_batch, {}
+    folder, original, readings = Path(tempfile.mkdtemp(dir=scratch)), Encoder.run, {}
     for i, photo in enumerate(photos):
         picture = Image.open(photo).convert("RGB")
         if size is not None:  # with a camera's grain, without which an enlargement decodes too quickly
@@ -52,13 +53,13 @@ def feed(photos: list[Path], scratch: Path, size: tuple[int, int] | None, flags:
         picture.save(folder / f"{i}.jpg", quality=92)
     predictor = PartPredictor(SMALL, device="cpu", fast="--fast" in flags)
 
-    def played_back(self: PartPredictor, batch: list[Any]) -> Any:
-        if (key := batch[0].cells.tobytes()) not in readings:
-            readings[key] = original(self, batch)
+    def played_back(self: Encoder, pixels: Any) -> Any:
+        if (key := pixels[..., ::16, ::16].numpy().tobytes()) not in readings:
+            readings[key] = original(self, pixels)
         return readings[key]
 
     with (
-        mock.patch.object(PartPredictor, "_read_batch", played_back),
+        mock.patch.object(Encoder, "run", played_back),
         mock.patch("xtra_timm.outputs.job._without_random_start"),
         mock.patch("xtra_timm.outputs.job.PartPredictor", return_value=predictor),
         mock.patch("xtra_timm.outputs.folder.fingerprint", return_value="stand-in"),

@@ -7,16 +7,20 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
+from PIL import Image
 
 from xtra_timm.cli import main
 from xtra_timm.evaluation import read_dataset
+from xtra_timm.parts import fit_labels
 
 RESULTS = Path(__file__).parent / "results"
 BASE, SMALL = "xtra_vit_base_patch16", "xtra_vit_small_patch16"
@@ -52,6 +56,15 @@ def splits(root: Path) -> tuple[Any, Any]:
     if root.name == "people":
         data = dataclasses.replace(data, train=data.train[:100])
     return data, dataclasses.replace(data, train=[])
+
+
+def teach(model: Any, samples: list[Any], names: list[str]) -> Any:
+    """Through index masks and a class list, as a user would have them."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "classes.txt").write_text("\n".join(names))
+        for sample in samples:
+            Image.fromarray(sample.load().mask.astype(np.uint8)).save(Path(folder, f"{sample.path.stem}.png"))
+        return fit_labels(paths(samples), folder, model, advise=False).model
 
 
 def cpu_seconds(work: Callable[[], Any]) -> float:

@@ -22,7 +22,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     results, birds = Results("finetune", args.fresh), test_only(args.data / "cub")
     if results.lacks("before"):
-        results["before"] = {"cub_nmi": evaluate_parts(MODEL, birds, PARTS_SIZE, cache=args.cache)["nmi"]}
+        results["before"] = {"cub_nmi": evaluate_parts(MODEL, birds, PARTS_SIZE, refine=False, cache=args.cache)["nmi"]}
     for name in filter(results.lacks, args.runs):
         run = args.cache / "finetune" / name
         shutil.rmtree(run, ignore_errors=True)
@@ -34,5 +34,5 @@ if __name__ == "__main__":
         xtra("timm", args.timm / "train.py", "--model", MODEL, *flags)
         with (run / "summary.csv").open() as file:
             top1 = float(list(csv.DictReader(file))[-1]["eval_top1"])
-        parts = evaluate_parts(run / "last.pth.tar", birds, PARTS_SIZE, cache=args.cache)
+        parts = evaluate_parts(run / "last.pth.tar", birds, PARTS_SIZE, refine=False, cache=args.cache)
         results[name] = {"flags": RECIPE, "objective": RUNS[name], "top1": top1, "cub_nmi": parts["nmi"]}

@@ -15,7 +15,8 @@ SIZES = {768: 448, 384: 288}  # by the model's width
 
 def score(model: Any, sets: dict[str, Any], cache: Path, factors: int = 8) -> dict[str, float]:
     size = SIZES[model.embed_dim]
-    scores = {kind: evaluate_parts(model, data, size, factors=factors, cache=cache) for kind, data in sets.items()}
+    options = {"factors": factors, "refine": False, "cache": cache}
+    scores = {kind: evaluate_parts(model, data, size, **options) for kind, data in sets.items()}
     nmi = {kind: headline(kind_scores) for kind, kind_scores in scores.items()}
     return nmi | {
         "size": size,

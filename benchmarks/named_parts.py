@@ -1,17 +1,14 @@
 """`xtra fit --labels` with the base model at size 448: mIoU from 1, 3 and 10 labelled pictures, in three draws."""
 
 import dataclasses
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import timm
-from common import BASE_V2, Results, arguments, paths
-from PIL import Image
+from common import BASE, Results, arguments, teach
 
 from xtra_timm.evaluation import evaluate_parts, read_dataset
-from xtra_timm.parts import fit_labels
 
 
 def splits(root: Path) -> tuple[list[Any], Any]:
@@ -21,21 +18,12 @@ def splits(root: Path) -> tuple[list[Any], Any]:
     return pool, dataclasses.replace(data, train=[], test=test)
 
 
-def teach(model: Any, samples: list[Any], names: list[str]) -> Any:
-    """Through index masks and a class list, as a user would have them."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "classes.txt").write_text("\n".join(names))
-        for sample in samples:
-            Image.fromarray(sample.load().mask.astype(np.uint8)).save(Path(folder, f"{sample.path.stem}.png"))
-        return fit_labels(paths(samples), folder, model, advise=False).model
-
-
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--counts", nargs="+", type=int, default=[1, 3, 10])
     parser.add_argument("--sets", nargs="+", default=["people", "cars", "faces"])
     args = parser.parse_args()
-    results, base = Results("named_parts", args.fresh), timm.create_model(BASE_V2, pretrained=True).eval()
+    results, base = Results("named_parts", args.fresh), timm.create_model(BASE, pretrained=True).eval()
     for kind in args.sets:
         pool, test = splits(args.data / kind)
         for draw in range(3):

@@ -10,7 +10,7 @@ from xtra_timm.parts import FitSettings, fit
 
 
 def scored(model: Any, data: Any, cache: Path) -> dict[str, Any]:
-    scores = evaluate_parts(model, data, cache=cache)
+    scores = evaluate_parts(model, data, refine=False, cache=cache)
     return {key: value for key, value in scores.items() if key != "overlap"} | {"kinds": len(model.mixing.prototypes)}
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import timm
-from common import SMALL_V2, Results, arguments, paths
-from named_parts import splits, teach
+from common import SMALL_V2, Results, arguments, paths, teach
+from named_parts import splits
 
 from xtra_timm.evaluation import evaluate_parts
 from xtra_timm.parts import fit_labels
@@ -38,7 +38,7 @@ if __name__ == "__main__":
     pool, test = splits(args.data / args.set)
 
     def score(model: Any) -> float:
-        ious = evaluate_parts(model, test, cache=args.cache)["iou"]
+        ious = evaluate_parts(model, test, refine=False, cache=args.cache)["iou"]
         return float(np.mean([ious[name] for name in test.part_names[1:]]))
 
     for draw in range(args.draws):

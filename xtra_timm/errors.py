@@ -14,6 +14,10 @@ class UnreadablePicture(XtraError):
     """A file that cannot be used as a picture."""
 
 
+class TooManyObjects(XtraError):
+    """A picture that is refused, while the others can go on."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the known name closest to a misspelt one."""
     matches = difflib.get_close_matches(name, list(known), n=1, cutoff=0.0)

@@ -16,7 +16,8 @@ from xtra_timm.annotations.records import Reading
 from xtra_timm.annotations.shapes import Shape, paint
 from xtra_timm.io.discovery import find_pictures
 from xtra_timm.outputs.polygons import polygon_of
-from xtra_timm.parts.result import Legend, find_regions
+from xtra_timm.parts.legend import Legend
+from xtra_timm.parts.regions import find_regions
 
 PHOTOS = {"a.png": "a.png", "a.jpg": "a.jpg", "sub/a.png": "sub/a", "sub/b é.jpg": "sub/b é"}  # with their stems
 
@@ -41,7 +42,7 @@ def test_regions_with_holes_and_islands_come_back(seed, fill):
     field = ndimage.gaussian_filter(noise, 1.5 + seed)
     labels = np.digitize(field, np.quantile(field, [0.2, 0.7, 0.9])).astype(np.uint8)
     legend = Legend.unnamed(4)
-    regions = list(find_regions(labels, np.ones((4, 1, 1)), legend))
+    regions = list(find_regions(labels, np.sign(labels), np.ones((4, 1, 1)), legend))
     shapes = [Shape(str(i), fill, [polygon_of(region, fill)]) for i, region in enumerate(regions)]
     back = paint(shapes, {str(i): i + 1 for i in range(len(regions))}, 0, (120, 90))
     ious = []

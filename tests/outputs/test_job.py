@@ -39,7 +39,10 @@ def stamps(folder):
 def test_outputs_are_the_predictors(parts, tmp_path, tiny_name):
     path = save(figure(0)[0], tmp_path / "in" / "sub" / "a.b.jpg", exif=oriented(6))
     assert parts(tmp_path / "in", "--arrays").out == ""
-    assert listing(tmp_path / "out") == ["index.html", "sub/a.b.labels.png", "sub/a.b.npz", "sub/a.b.overlay.jpg"]
+    assert listing(tmp_path / "out") == [
+        "index.html",
+        *(f"sub/a.b.{end}" for end in ("labels.png", "npz", "objects.png", "overlay.jpg")),
+    ]
     labels, arrays = Image.open(tmp_path / "out/sub/a.b.labels.png"), np.load(tmp_path / "out/sub/a.b.npz")
     assert labels.mode == "P" and labels.size == (48, 64) and arrays["maps"].shape == (8, 3, 2)
     for expected in PartPredictor(tiny_name, 32)([path, str(path), Image.open(path)]):
@@ -102,7 +105,7 @@ def test_an_interruption_leaves_whole_results(parts, tmp_path, monkeypatch, erro
 
     def failing(path):
         calls.append(path)
-        if len(calls) == 3:  # the second picture's overlay
+        if len(calls) == 4:  # the second picture's overlay
             raise error
         original(path)
 
@@ -111,7 +114,7 @@ def test_an_interruption_leaves_whole_results(parts, tmp_path, monkeypatch, erro
     whole = list(stamps(tmp_path / "out"))  # the third picture may have been under way
     assert "00.labels.png" in whole and "01.labels.png" not in whole
     (tmp_path / "out" / ".xtra-partial-0").touch()  # as a kill leaves it
-    assert f"{len(whole)} already done" in parts(tmp_path / "in").err and len(listing(tmp_path / "out")) == 7
+    assert f"{len(whole)} already done" in parts(tmp_path / "in").err and len(listing(tmp_path / "out")) == 10
 
 
 def test_mistakes_get_one_line(refused, pictures, tiny_name, tmp_path):
@@ -160,7 +163,19 @@ def test_fifty_megapixels_take_modest_memory(tiny_name, tmp_path):
     assert int(peak.stdout) < 2.5e9 and Image.open(tmp_path / "big.labels.png").size == (5774, 8660)
 
 
-@pytest.mark.parametrize("name", ["00.labels.png", "00.overlay.jpg", "00.npz", "index.html", "parts.csv", "coco.json"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "00.labels.png",
+        "00.objects.png",
+        "objects.csv",
+        "00.overlay.jpg",
+        "00.npz",
+        "index.html",
+        "parts.csv",
+        "coco.json",
+    ],
+)
 @pytest.mark.parametrize("was_ours", [False, True])
 def test_the_users_files_stay_until_told_otherwise(parts, tmp_path, name, was_ours):
     (photo,), out, flags = write_pictures(tmp_path, 1), tmp_path / "out", ("--arrays", "--csv", "--coco")
@@ -171,10 +186,10 @@ def test_the_users_files_stay_until_told_otherwise(parts, tmp_path, name, was_ou
     (out / name).write_text("mine")
     for more in ([], ["--size", 48]):
         assert f"Kept your {out / name}. The fresh one is {fresh}" in parts(photo, *flags, *more).err
-    assert (out / name).read_text() == "mine" and len(listing(out)) == 7
+    assert (out / name).read_text() == "mine" and len(listing(out)) == 9
     content = fresh.read_bytes()
     assert "Kept" not in parts(photo, "--size", 48, "--overwrite").err
-    assert (out / name).read_bytes() == content and len(listing(out)) == 6
+    assert (out / name).read_bytes() == content and len(listing(out)) == 8
 
 
 def test_overwrite_never_replaces_a_picture(parts, tmp_path):
@@ -273,7 +288,7 @@ def test_a_damaged_manifest_only_costs_time(parts, tmp_path, content):
     (out / manifest.FILE).write_text(content)
     (out / "index.html").write_text((out / "index.html").read_text() + "mine")
     parts(photo)
-    assert listing(out) == ["00.labels.png", "00.overlay.jpg", "index.html", "index~new.html"]
+    assert listing(out) == ["00.labels.png", "00.objects.png", "00.overlay.jpg", "index.html", "index~new.html"]
     assert "1 already done" in parts(photo, "--overwrite").err and photo.exists()
     (out / manifest.FILE).write_text('{"format": 99}')
     assert "newer xtra-timm" in parts(photo, code=1).err

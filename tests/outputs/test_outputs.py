@@ -14,7 +14,8 @@ from xtra_timm.annotations.labels import read_labels
 from xtra_timm.io.discovery import find_pictures
 from xtra_timm.outputs.crops import folder_names
 from xtra_timm.outputs.tables import _run_lengths
-from xtra_timm.parts.result import Legend, find_regions
+from xtra_timm.parts.legend import Legend
+from xtra_timm.parts.regions import find_regions
 
 NAMES = ["=SUM(A1)", "../x", "<b>"]
 
@@ -42,7 +43,7 @@ def test_regions_cover_the_labels_and_their_codes_are_pycocotools(seed):
     rng = np.random.default_rng(seed)
     labels = rng.choice(3, rng.integers(1, 9, 2), p=rng.dirichlet(np.ones(3))).astype(np.uint8)
     rebuilt = np.zeros_like(labels)
-    for region in find_regions(labels, np.ones((3, 2, 2)), Legend.unnamed(3)):
+    for region in find_regions(labels, np.sign(labels), np.ones((3, 2, 2)), Legend.unnamed(3)):
         whole, (left, top, right, bottom) = np.zeros_like(labels), region.box
         whole[top:bottom, left:right] = region.mask
         assert (
@@ -71,7 +72,7 @@ def test_every_output_agrees_with_the_labels_after_a_rerun(parts, named, tmp_pat
             assert np.array_equal(crop[crop[..., 3] > 0, :3], np.array(sample.load().picture)[found.mask(part)])
             assert not crop[crop[..., 3] == 0].any()
     assert not [row for row in rows(out) if row["part"].startswith("=")]
-    assert {path.name for path in out.glob("*/")} == {"crops", "sub"}
+    assert {path.name for path in out.glob("*/")} == {"crops", "objects", "sub"}
 
     files[0].unlink()
     parts("--size", 32)  # the tables and the cut-outs follow

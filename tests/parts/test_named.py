@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
-from helpers import figure, save, write_ade20k, write_pictures
+from helpers import PHOTOS, figure, save, write_ade20k, write_pictures
 from PIL import Image, ImageDraw
 
 from xtra_timm import PartPredictor
@@ -154,3 +154,15 @@ def test_points_teach_whole_parts(xtra, tiny_name, tmp_path):
     said = xtra("fit", tmp_path / "in", *words).err
     assert "2 picture(s) from" in said and "01.json" in said and re.search(r"1 head +0\.\d\d%", said)
     assert (PartPredictor(tmp_path / "m")(figure(9)[0]).labels == np.array(figure(9)[1])).mean() > 0.85
+
+
+def test_a_taught_model_leaves_alone_what_it_was_not_shown(small, tmp_path):
+    cat, coffee = (Image.open(PHOTOS / f"{name}.jpg").resize((224, 224)) for name in ("cat", "coffee"))
+    mask = Image.new("L", cat.size)
+    mask.paste(1, (5, 5, 190, 220))
+    save(mask, tmp_path / "masks" / "cat.png")
+    model = fit_labels(save(cat, tmp_path / "cat.png"), tmp_path / "masks", small, size=112, advise=False).model
+    predict = PartPredictor(model)
+    assert (predict(cat.rotate(10)).labels > 0).mean() > 0.5 and not predict(coffee).labels.any()
+    predict.search.least_likeness = 0
+    assert predict(coffee).labels.any()

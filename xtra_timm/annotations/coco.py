@@ -56,6 +56,7 @@ class _Annotation(BaseModel):
     bbox: Annotated[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None, OrNone] = None
     iscrowd: Annotated[int | None, OrNone] = None
     keypoints: Any = None
+    object: Any = None  # ours
     attributes: Any = None  # CVAT keeps a box's rotation here
 
 
@@ -135,7 +136,8 @@ def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int 
         if shape := _shape(note, name, _size(image), f"{file}: an annotation of {image.file_name}"):
             box = None if note.bbox is None else np.reshape(note.bbox, (2, 2)).cumsum(axis=0)
             canvas = None if from_studio and shape.kind == "box" else shape.canvas
-            shapes[image.id].append(shape._replace(canvas=canvas, box=box, crowd=bool(note.iscrowd)))
+            group = note.object if isinstance(note.object, int) else None
+            shapes[image.id].append(shape._replace(canvas=canvas, box=box, crowd=bool(note.iscrowd), group=group))
     if strays:
         warn(f"{len(strays)} annotation(s) of {file} are left out: it lists no image id such as {strays[0]!r}.")
     records = []

@@ -28,6 +28,7 @@ class _Shape(BaseModel, coerce_numbers_to_str=True):
     points: list[tuple[FiniteFloat, FiniteFloat]] = Field(min_length=1)
     shape_type: str | None = None
     mask: str | None = None
+    group_id: int | str | None = None
 
 
 class _File(BaseModel):
@@ -66,7 +67,9 @@ def _shape(drawn: _Shape, size: Size | None, file: Path) -> Shape:
         from scipy.spatial import ConvexHull
 
         points = points[ConvexHull(points, qhull_options="QJ").vertices]
-    return Shape(name, "polygon", [corners(low, high) if kind == "rectangle" else points], size)
+    if kind == "rectangle":
+        return Shape(name, "polygon", [corners(low, high)], size, is_rectangle=True)
+    return Shape(name, "polygon", [points], size, is_rectangle=kind in ("oriented_rectangle", "rotation"))
 
 
 def _record(file: Path) -> Record:
@@ -81,7 +84,7 @@ def _record(file: Path) -> Record:
         [file.name, *filter(None, [content.imagePath])],
         size if shown is None else size or shown.size,
         upright=True,
-        shapes=[_shape(shape, size, file) for shape in content.shapes],
+        shapes=[_shape(shape, size, file)._replace(group=shape.group_id) for shape in content.shapes],
         complete=any(plain_name(name) == BACKGROUND and ticked for name, ticked in (content.flags or {}).items()),
         glimpse=None if shown is None else glimpse_of(shown),
     )

@@ -59,13 +59,18 @@ class Sample:
         box = None if self.box is None else np.sort(_turn_points(self.box, frame), axis=0)
         return UprightSample(picture, mask, keypoints, box)
 
+    def shape_pixels(self, shape: Shape) -> np.ndarray:
+        """`[H, W]` of 0 and 1, in the upright picture."""
+        frame = self._frame()
+        piece, whole = piece_of(shape, frame.stored_size), np.zeros(frame.stored_size[::-1], np.uint8)
+        whole[piece.window] = piece.pixels
+        return _turn_pixels(whole, frame)
+
     def instances(self) -> list[Instance]:
         """Each shape by itself, in the upright picture."""
         frame, instances = self._frame(), []
         for shape in (shape for shape in self.shapes if shape.kind != "mark"):
-            piece, whole = piece_of(shape, frame.stored_size), np.zeros(frame.stored_size[::-1], np.uint8)
-            whole[piece.window] = piece.pixels
-            mask = _turn_pixels(whole, frame)
+            mask = self.shape_pixels(shape)
             if shape.box is None:
                 box = list(Image.fromarray(mask).getbbox() or (0, 0, 0, 0))
             else:

@@ -44,6 +44,8 @@ class Shape(NamedTuple):
     bitmap: Callable[[], np.ndarray] | None = None
     box: np.ndarray | None = None  # [2, 2], if the file states one
     crowd: bool = False
+    is_rectangle: bool = False  # a "polygon" that was drawn as one
+    group: int | str | None = None  # shapes that share one are of one object
 
     def scale(self, size: Size) -> np.ndarray:
         return np.divide(size, self.canvas or size)

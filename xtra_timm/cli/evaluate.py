@@ -30,6 +30,8 @@ def register(commands: Any) -> None:
             text = "score k-means with K clusters (default for a model without factors: 8)"
             parser.add_argument("--clusters", type=options.between(1, 256), metavar="K", help=text)
             options.add_level(parser)
+            text = "score the model's maps of the whole picture, without the objects and outlines of xtra parts"
+            parser.add_argument("--no-refine", dest="refine", action="store_false", help=text)
         else:
             parser.add_argument("--size", type=options.positive, default=224, help="default: %(default)s")
             text = "the backbone's, the factors' or both (default: backbone)"
@@ -72,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         keep_sides = getattr(args, "keep_sides", False)
         data = evaluation.read_dataset(args.data, keep_sides=keep_sides, **label_options.given(args))
-    choice = options.pick(args, *(["clusters", "factors"] if args.task == "parts" else ["features"]))
+    choice = options.pick(args, *(["clusters", "factors", "refine"] if args.task == "parts" else ["features"]))
     evaluate = getattr(evaluation, f"evaluate_{args.task.replace('-', '_')}")
     scores = evaluate(args.model, data, args.size, device=args.device, cache=args.cache, **choice)
     header = {"task": args.task, "model": args.model, "size": args.size}

@@ -1,13 +1,27 @@
 """`xtra parts`."""
 
 import argparse
+import math
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from . import options
+from ..annotations.records import Reading
+from ..errors import XtraError
+from . import label_options, options
+
+
+def _scale(text: str) -> float:
+    value = math.nan
+    with suppress(ValueError):
+        value = float(text)
+    if not 1e-9 <= value <= 1e9:
+        raise argparse.ArgumentTypeError(f"expected the pixels in a millimetre, such as 23.5, not {text!r}")
+    return value
 
 
 def register(commands: Any) -> None:
-    parser = options.new_command(commands, "parts", "Find the parts in pictures, and write a gallery.", run)
+    parser = options.new_command(commands, "parts", "Find the objects in pictures, and their parts.", run)
     parser.add_argument("photos", nargs="+", metavar="PHOTOS", help="pictures and folders of them")
     options.add_output(parser, "OUT", "the labels, overlays and index.html")
     options.add_model(parser)
@@ -16,12 +30,18 @@ def register(commands: Any) -> None:
     options.add_device(parser)
     options.add_overwrite_edits(parser)
     parser.add_argument("--arrays", action="store_true", help="also write soft maps and factor vectors as .npz")
-    parser.add_argument("--csv", action="store_true", help="also write parts.csv, with a row for each region")
+    parser.add_argument("--csv", action="store_true", help="also write objects.csv and parts.csv, with measurements")
+    text = "of the pictures named now; objects.csv is then in millimetres"
+    parser.add_argument("--scale", type=_scale, metavar="PIXELS_PER_MM", help=text)
+    text = "take the objects from COCO, YOLO or LabelMe files, or from a detector such as facebook/detr-resnet-50"
+    parser.add_argument("--objects", metavar="FILE|NAME", help=text)
+    text = "sam refines the outlines with SAM 2, in some seconds for each object (default: %(default)s)"
+    parser.add_argument("--outline", choices=("colour", "sam"), default="colour", help=text)
     parser.add_argument("--coco", action="store_true", help="also write coco.json, with a mask for each region")
     parser.add_argument("--polygons", action="store_true", help="write coco.json with polygons, as most tools need")
     parser.add_argument("--labelme", action="store_true", help="also write LabelMe's files, under labelme/")
     parser.add_argument("--yolo", action="store_true", help="also write YOLO's outlines and data.yaml, under yolo/")
-    parser.add_argument("--crops", action="store_true", help="also write each part as a cut-out, under crops/")
+    parser.add_argument("--crops", action="store_true", help="also cut out parts and objects, to crops/ and objects/")
     parser.add_argument("--fast", action="store_true", help="nearly the same parts in a fraction of the time")
     precision = parser.add_mutually_exclusive_group()
     text = "of the blocks (default: fp32; with --fast, int8 on a CPU and fp16 on a GPU)"
@@ -31,6 +51,18 @@ def register(commands: Any) -> None:
     parser.add_argument("--batch-size", type=options.between(1, 1024), help=text)
     text = "threads that read and write the pictures (default: 2 on a CPU, up to 8 with a GPU)"
     parser.add_argument("--workers", type=options.between(1, 256), help=text)
+    label_options.add_to(parser)
+
+
+def _objects(given: str | None) -> dict[str, Any]:
+    """A folder with a config.json is a detector's."""
+    if given is None or Path(given, "config.json").is_file():
+        return {"detector": given}
+    if (path := Path(given)).exists():
+        return {"objects": path}
+    if path.suffix.lower() in (".json", ".txt") or given.count("/") != 1 or given.endswith("/"):
+        raise XtraError(f"No such file or folder: {given}. A detector's name is like facebook/detr-resnet-50.")
+    return {"detector": given}
 
 
 def run(args: argparse.Namespace) -> int:
@@ -39,5 +71,7 @@ def run(args: argparse.Namespace) -> int:
 
     settings = options.pick(args, "model", "size", "device", "factors", "fast", "batch_size", "workers", "overwrite")
     settings["precision"] = "int8" if args.int8 else args.precision
-    extras = [name for name in EXTRAS if getattr(args, name)]
+    settings |= options.pick(args, "scale", "outline") | _objects(args.objects)
+    settings["reading"] = Reading(**label_options.given(args))
+    extras = [name for name in EXTRAS if getattr(args, name)] + ["csv"] * (args.scale is not None)
     return 1 if write_parts(args.photos, args.output, extras=extras, **settings) else 0

@@ -20,6 +20,8 @@ from ..models.features import ContextCache, FeatureCache, cache_folder
 from ..models.loading import Family, ModelSource, open_model
 from ..parts.decode import Levels, level_of, reading_size
 from ..parts.labels import enlarged_argmax
+from ..parts.predictor import PartPredictor
+from .remembered import remember_passes
 
 CLUSTER_POINTS = 50_000
 MAX_CLUSTERS = 256
@@ -123,6 +125,7 @@ def evaluate_parts(
     *,
     clusters: int | None = None,
     factors: int | None = None,
+    refine: bool = True,
     seed: int = 0,
     device: str | torch.device | None = None,
     cache: str | os.PathLike[str] | None = None,
@@ -131,6 +134,7 @@ def evaluate_parts(
 
     `factors` chooses a level by its number of factors, by default the coarsest. For a model without factors, or when
     `clusters` is given, score k-means on the patch tokens instead. It is fitted on the training split, or the only one.
+    Without `refine`, score the model's maps of the whole picture, with no objects and no outlines by colour.
     """
     if data.test[0].keypoints is None and data.test[0].read_mask is None:
         raise XtraError(f"Scoring parts needs keypoints or masks, and the {data.layout} layout has neither.")
@@ -147,8 +151,13 @@ def evaluate_parts(
         labeller = _cluster_labeller(features.patches, data.train or data.test, count, seed)
         return {"size": size, "method": "k-means", "factors": count} | score_labels(data, labeller, count, False)
     level = level_of(vit, factors)
+    predictor = None
+    if refine:
+        predictor = remember_passes(PartPredictor(vit, size, device, factors=factors), cache_folder(cache))
 
     def label(sample: Sample, loaded: UprightSample) -> np.ndarray:
+        if predictor is not None:
+            return predictor.legend.to_indices(predictor(loaded.picture).labels)
         patches, stream = features.context(sample.path)
         return Levels.decode(vit, patches, stream, loaded.picture).labels(level, loaded.picture.size)
 

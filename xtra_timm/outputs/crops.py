@@ -1,4 +1,4 @@
-"""Cut-outs: `crops/PART/<stem>.crop.png`, with all but the part transparent."""
+"""Cut-outs: `crops/PART/<stem>.crop.png` and `objects/<stem>.NUMBER.crop.png`, with all else transparent."""
 
 import re
 from collections import Counter
@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from ..io.pictures import cut
-from ..parts.result import Legend
+from ..parts.legend import Legend
 
-FOLDER = "crops"
+FOLDER, OBJECTS = "crops", "objects"
 UNSAFE = re.compile(r"[^\w .()+,=@-]|^[. ]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)).", re.IGNORECASE)
 MAX_NAME_BYTES = 120
 

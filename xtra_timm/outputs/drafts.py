@@ -6,20 +6,23 @@ from typing import Any
 
 import yaml
 
-from ..parts.result import Legend
+from ..parts.legend import Legend
 from .label_file import Result
 from .polygons import polygon_of
 
 LABELME, YOLO = "labelme/{}.json", "yolo/labels/{}.txt"
-YOLO_NAMES = "yolo/data.yaml"
+YOLO_NAMES, YOLO_OBJECTS = "yolo/data.yaml", "yolo/objects/{}.csv"
 LABELME_VERSION = "5.4.1"  # whose fields these are
 
 
 def write_labelme(path: Path, result: Result, picture: str) -> None:
     """`picture` is the way from the file to its photo. Ticking the flag says that the photo shows no part."""
-    plain: dict[str, Any] = {"group_id": None, "description": "", "shape_type": "polygon", "flags": {}, "mask": None}
+    plain: dict[str, Any] = {"description": "", "shape_type": "polygon", "flags": {}, "mask": None}
     regions = sorted(result.regions(), key=lambda region: -region.area)  # LabelMe paints them in this order
-    shapes = [{"label": region.part, "points": polygon_of(region, "polygon").tolist(), **plain} for region in regions]
+    shapes = []
+    for region in regions:
+        points, group = polygon_of(region, "polygon").tolist(), region.object if result.objects else None
+        shapes.append({"label": region.part, "points": points, "group_id": group, **plain})
     width, height = result.size()
     content: dict[str, Any] = {"version": LABELME_VERSION, "flags": {"background": False}, "shapes": shapes}
     content |= {"imagePath": picture, "imageData": None, "imageHeight": height, "imageWidth": width}
@@ -32,6 +35,11 @@ def write_yolo(path: Path, result: Result) -> None:
         for region in result.regions():
             fractions = (polygon_of(region) / size).ravel()
             print(parts.index(region.part), *(f"{value:.6f}" for value in fractions), file=file)
+
+
+def write_yolo_objects(path: Path, result: Result) -> None:
+    """YOLO's lines have no room for it, so each line here is the object of the same line there."""
+    path.write_text("".join(f"{region.object}\n" for region in result.regions()), encoding="ascii", newline="\n")
 
 
 def write_yolo_names(path: Path, legend: Legend) -> None:

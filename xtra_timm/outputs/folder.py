@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from .._version import __version__
 from ..io.files import relative_path
@@ -18,18 +19,20 @@ from ..io.progress import progress, say
 from ..models.fingerprint import fingerprint
 from ..parts.predictor import PartPredictor, Prediction
 from . import crops, drafts, gallery, tables
-from .label_file import Result, write_labels
+from .label_file import Result, write_labels, write_objects
 from .sources import LABELS, Source, Sources
 
-OVERLAY, ARRAYS = ".overlay.jpg", ".npz"
+OVERLAY, OBJECTS, ARRAYS = ".overlay.jpg", ".objects.png", ".npz"
+ENDINGS = (LABELS, OVERLAY, OBJECTS, ARRAYS)
 EXTRAS = ("arrays", "csv", "coco", "polygons", "labelme", "yolo", "crops")  # each is a flag, and a kind in the manifest
 TABLES: dict[str, tuple[str, Callable[..., None]]] = {
     "csv": (tables.CSV, tables.write_csv),
+    "measures": (tables.OBJECTS_CSV, tables.write_objects_csv),  # --csv brings it
     "coco": (tables.COCO, tables.write_coco),
     "polygons": (tables.COCO, partial(tables.write_coco, polygons=True)),
 }
 DRAFTS = ("labelme", "yolo")
-OF_PICTURES = ("labels", "overlay", "arrays", "crops")
+OF_PICTURES = ("labels", "overlay", "objects", "arrays", "crops")
 KINDS = (*OF_PICTURES, *TABLES, *DRAFTS, "gallery")
 METHOD_PACKAGES = ("io", "layers", "models", "parts", "outputs")
 
@@ -53,6 +56,8 @@ def settings_of(predictor: PartPredictor) -> dict[str, Any]:
         "fast": predictor.fast,
         "precision": predictor.precision,
         "preprocessing": digest(predictor.encoder.preprocess),
+        "objects": predictor.detector and predictor.detector.name,
+        "outline": predictor.outline,
         "method": method(),
     }
 
@@ -60,7 +65,8 @@ def settings_of(predictor: PartPredictor) -> dict[str, Any]:
 def result_of(manifest: Manifest, source: Source) -> Result:
     overlay = source.stem + OVERLAY
     overlay_path = manifest.path(overlay) if overlay in manifest.entries else manifest.folder / overlay
-    return Result(source.name, manifest.path(source.stem + LABELS), overlay_path)
+    objects = manifest.path(source.stem + OBJECTS) if source.stem + OBJECTS in manifest.entries else None
+    return Result(source.name, manifest.path(source.stem + LABELS), overlay_path, objects, source.scale)
 
 
 def contents(manifest: Manifest, sources: Sequence[Source]) -> str:
@@ -71,8 +77,9 @@ def contents(manifest: Manifest, sources: Sequence[Source]) -> str:
 
 def extras_of(manifest: Manifest, asked: Collection[str]) -> set[str]:
     """With those that an earlier run wrote, and the user has not deleted. coco.json keeps the form last asked for."""
-    earlier = {kind for kind in EXTRAS if any(manifest.path(name).exists() for name in manifest.names(kind))}
-    extras = {*asked, *(earlier - {"polygons"} if "coco" in asked else earlier)}
+    kinds = (*EXTRAS, "measures")
+    earlier = {kind for kind in kinds if any(manifest.path(name).exists() for name in manifest.names(kind))}
+    extras = {*asked, *(earlier - {"polygons"} if "coco" in asked else earlier), *["measures"] * ("csv" in asked)}
     return extras - {"coco"} if "polygons" in extras else extras
 
 
@@ -90,29 +97,33 @@ class ResultFolder:
         return {"picture": source.sha256, **self.settings}
 
     def _files(self, source: Source) -> list[str]:
-        return [source.stem + ending for ending in (LABELS, OVERLAY, ARRAYS)[: 2 + ("arrays" in self.extras)]]
+        return [source.stem + ending for ending in ENDINGS[: 3 + ("arrays" in self.extras)]]
 
     def is_current(self, source: Source) -> bool:
         made_from = self._made_from(source)
         return all(self.manifest.is_current(name, made_from) for name in self._files(source))
 
-    def save(self, source: Source, prediction: Prediction, level: int) -> None:
+    def save(self, source: Source, picture: Image.Image, prediction: Prediction, level: int) -> None:
         """The label file comes last, so that a result which has one is whole."""
         parts, made_from = prediction.parts, self._made_from(source)
         with self.manifest.writing(source.stem + OVERLAY, "overlay", made_from) as path:
             parts.overlay().save(path, "JPEG", quality=90)
+        with self.manifest.writing(source.stem + OBJECTS, "objects", made_from) as path:
+            write_objects(path, prediction)
         if "arrays" in self.extras:
             with self.manifest.writing(source.stem + ARRAYS, "arrays", made_from) as path, path.open("wb") as file:
                 np.savez(file, format=1, maps=parts.maps, factors=parts.factors)
         with self.manifest.writing(source.stem + LABELS, "labels", made_from, self.sources.note(source)) as path:
-            write_labels(path, prediction, level, source.sha256)
+            write_labels(path, prediction, picture, level, source.sha256)
 
-    def _crop_names(self, source: Source) -> dict[int, str]:
+    def _crop_names(self, source: Source) -> dict[str, tuple[str, int]]:
+        """Each cut-out's name, with "labels" and a part's index, or "objects" and an object's number."""
         if "crops" not in self.extras:
             return {}
         details = result_of(self.manifest, source).details()
-        folders = crops.folder_names(details.legend)
-        return {index: f"{crops.FOLDER}/{folders[index]}/{source.stem}.crop.png" for index in details.facts["present"]}
+        folders, stem, facts = crops.folder_names(details.legend), source.stem, details.facts
+        parts = {f"{crops.FOLDER}/{folders[index]}/{stem}.crop.png": ("labels", index) for index in facts["present"]}
+        return parts | {f"{crops.OBJECTS}/{stem}.{number}.crop.png": ("objects", number) for number in facts["objects"]}
 
     def _crops_made_from(self, source: Source, count: int) -> dict[str, Any]:
         return {"picture": source.sha256, "labels": self.manifest.entries[source.stem + LABELS].sha256, "crops": count}
@@ -125,21 +136,21 @@ class ResultFolder:
         return are_current or "crops" not in self.extras
 
     def save_crops(self, source: Source) -> None:
-        """Those that are missing or stale. They come from the label file, and so need no model."""
-        names = self._crop_names(source).items()
+        names = self._crop_names(source)
         made_from = self._crops_made_from(source, len(names))
-        stale = {index: name for index, name in names if not self.manifest.is_current(name, made_from)}
-        if stale:
-            indices, picture = result_of(self.manifest, source).read()[0], load_picture(source.path)
-            for index, name in stale.items():
+        if stale := [name for name in names if not self.manifest.is_current(name, made_from)]:
+            result, picture = result_of(self.manifest, source), load_picture(source.path)
+            planes = {"labels": result.read()[0], "objects": result.object_numbers()}
+            for name in stale:
+                plane, value = names[name]
                 with self.manifest.writing(name, "crops", made_from, source.stem) as path:
-                    crops.cut_out(picture, indices == index).save(path, "PNG", compress_level=3)
+                    crops.cut_out(picture, planes[plane] == value).save(path, "PNG", compress_level=3)
 
     def _remove_stale(self, done: Sequence[Source], away: Sequence[Source]) -> None:
         """All but the files of these results. A picture that cannot be reached keeps whatever it has."""
         manifest = self.manifest
         wanted = {name for source in done for name in self._files(source)}
-        wanted |= {source.stem + ending for source in away for ending in (LABELS, OVERLAY, ARRAYS)}
+        wanted |= {source.stem + ending for source in away for ending in ENDINGS}
         by_stem, unreached = {source.stem: source for source in done}, {source.stem for source in away}
         for name in manifest.names("crops"):
             entry = manifest.entries[name]
@@ -158,6 +169,9 @@ class ResultFolder:
             result, labels = result_of(manifest, source), manifest.entries[source.stem + LABELS].sha256
             if "yolo" in self.extras:
                 yield drafts.YOLO.format(source.stem), "yolo", labels, partial(drafts.write_yolo, result=result)
+                if result.objects:
+                    name = drafts.YOLO_OBJECTS.format(source.stem)
+                    yield name, "yolo", labels, partial(drafts.write_yolo_objects, result=result)
             if "labelme" in self.extras:
                 name = drafts.LABELME.format(source.stem)
                 way = f"{relative_path(source.root, (manifest.folder / name).parent)}/{source.relative}"
@@ -194,8 +208,9 @@ class ResultFolder:
         writers = {kind: TABLES[kind] for kind in TABLES if kind in self.extras}
         writers["gallery"] = gallery.PAGE, partial(gallery.write_gallery, folder=manifest.folder, title=title)
         for kind, (name, write) in writers.items():
-            if not manifest.is_current(name, made_from):
-                with manifest.writing(name, kind, made_from) as path:
+            inputs = made_from | ({"scales": digest([source.scale for source in listed])} if kind == "measures" else {})
+            if not manifest.is_current(name, inputs):
+                with manifest.writing(name, kind, inputs) as path:
                     write(path, [result_of(manifest, source) for source in listed])
         manifest.save()
 

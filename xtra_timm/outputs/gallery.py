@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..io.progress import progress
-from ..parts.result import Legend
+from ..parts.legend import Legend
 from .label_file import Details, Result
 from .pages import link, write_page
 
@@ -18,12 +18,12 @@ LEGEND_PICTURES = 50
 
 def _figure(result: Result, folder: Path) -> dict[str, str]:
     details = result.details()
-    tree = {key: details.facts[key] for key in ("level", "parents", "colours")}
+    tree = {key: details.facts[key] for key in ("level", "colours")}
     return {
         "name": result.name,
         "overlay": link(result.overlay, folder),
         "tree": json.dumps(tree, separators=(",", ":")),
-        "sketch": base64.b64encode(details.sketch).decode(),
+        "sketches": " ".join(base64.b64encode(sketch).decode() for sketch in details.sketches),
     }
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
-from ..errors import UnreadablePicture, XtraError, some
+from ..annotations.objects import GivenObjects, digest_of_labels
+from ..annotations.records import Reading as LabelReading
+from ..errors import TooManyObjects, UnreadablePicture, XtraError, some
 from ..io.discovery import Found, find_pictures
 from ..io.flow import ahead, worker_pool
 from ..io.manifest import Manifest
@@ -15,16 +17,17 @@ from ..io.pictures import content_hash, load_picture
 from ..io.progress import progress, say, warn
 from ..models.device import resolve_device
 from ..models.loading import ModelSource, is_registered, lasting_name, open_model, public_name
-from ..parts.decode import Reading
 from ..parts.encode import Prepared
-from ..parts.predictor import PartPredictor
+from ..parts.predictor import PartPredictor, Reading
+from ..parts.window import check_count, window_around
 from ..training import ranks
 from . import crops, gallery
-from .folder import DRAFTS, KINDS, ResultFolder, extras_of, report_kept, settings_of
+from .folder import DRAFTS, KINDS, OBJECTS, ResultFolder, extras_of, report_kept, settings_of
 from .sources import LABELS, Source, give_names
 from .stored import is_same_model, open_results
 
 CAUSES = {"method": "the version of xtra-timm", "weights": "the model", "size": "the size", "factors": "the level"}
+CAUSES |= {"objects": "--objects", "outline": "--outline"}
 
 
 def _rank_device(device: str | None) -> torch.device:
@@ -45,24 +48,38 @@ def _without_random_start(model: str) -> ModelSource:
     return open_model(model, weight_init="skip").model if model.startswith("xtra_") and is_registered(model) else model
 
 
-def _update(output: ResultFolder, predictor: PartPredictor, sources: Sequence[Source], workers: int) -> dict[str, str]:
-    """Bring these pictures' files up to date. Returns "kept" or "failed" for each stem that was not made anew."""
+def _prepare(predictor: PartPredictor, path: str, given: GivenObjects | None) -> Prepared:
+    picture = load_picture(path)
+    if given is None:
+        return predictor.encoder.prepare(picture)
+    check_count(given.count(path))
+    return predictor.encoder.prepare(picture, [window_around(*each) for each in given.masks(path)])
+
+
+def _update(
+    output: ResultFolder, predictor: PartPredictor, sources: Sequence[Source], given: GivenObjects | None, workers: int
+) -> dict[str, str]:
+    """Bring these pictures' files up to date. Returns "kept", "failed" or "refused" for each stem not made anew."""
     outcomes = {}
+
+    def fail(source: Source, error: XtraError) -> None:
+        is_refused = isinstance(error, TooManyObjects)
+        say(f"{source.path}: " * is_refused + str(error))
+        outcomes[source.stem] = "refused" if is_refused else "failed"
 
     def load(source: Source) -> Prepared | None:
         try:
             if not output.is_current(source):
-                return predictor.encoder.prepare(load_picture(source.path))
+                return _prepare(predictor, source.path, given)
             output.save_crops(source)
             outcomes[source.stem] = "kept"
-        except UnreadablePicture as error:
-            say(str(error))
-            outcomes[source.stem] = "failed"
+        except (UnreadablePicture, TooManyObjects) as error:
+            fail(source, error)
         return None
 
     def save(item: tuple[Source, Prepared, Reading]) -> None:
         source, prepared, reading = item
-        output.save(source, predictor.finish(prepared, reading), predictor.level)
+        output.save(source, prepared.picture, predictor.finish(prepared, reading), predictor.level)
         output.save_crops(source)
 
     # A thread costs more than these few looks at the disk.
@@ -76,15 +93,26 @@ def _update(output: ResultFolder, predictor: PartPredictor, sources: Sequence[So
                 if prepared is not None:
                     yield source, prepared
 
-        for _ in ahead(pool, save, predictor.read(stale()), limit):
+        def read() -> Iterator[tuple[Source, Prepared, Reading]]:
+            for source, prepared, scan in predictor.scan(stale()):
+                try:
+                    yield source, prepared, predictor.read(prepared, scan)
+                except TooManyObjects as error:
+                    fail(source, error)
+
+        for _ in ahead(pool, save, read(), limit):
             pass
     return outcomes
 
 
-def _plan(output: ResultFolder, pictures: Sequence[Found]) -> tuple[list[Source], list[Source], int]:
+def _plan(
+    output: ResultFolder, pictures: Sequence[Found], scale: float | None
+) -> tuple[list[Source], list[Source], int]:
     """The pictures to bring up to date, those that cannot be reached, and how many named ones cannot be opened."""
     manifest = output.manifest
     named, here, away = output.sources.with_named(pictures)
+    for source in named:
+        source.scale = scale or source.scale
     away = [source for source in away if manifest.path(source.stem + LABELS).exists()]
     if output.sources.gone:
         say(f"{output.sources.gone} picture(s) are gone or have changed, so their results will be removed.")
@@ -113,7 +141,8 @@ def _still_valid(output: ResultFolder, predictor: PartPredictor, away: Sequence[
         if (weights := made_from.get("weights")) not in same_model:
             same_model[weights] = is_same_model(predictor.model, weights)
         same_parts = same_model[weights] and made_from["factors"] == output.settings["factors"]
-        if same_parts and manifest.is_current(source.stem + LABELS, made_from):
+        names = [name for name in (source.stem + LABELS, source.stem + OBJECTS) if name in manifest.entries]
+        if same_parts and all(manifest.is_current(name, made_from) for name in names):
             valid.append(source)
     if away:
         folders = some(sorted({source.root for source in away}), 3)
@@ -124,9 +153,9 @@ def _still_valid(output: ResultFolder, predictor: PartPredictor, away: Sequence[
 
 
 def _check_extras(manifest: Manifest, extras: Collection[str]) -> None:
-    for kind in (crops.FOLDER, *DRAFTS):
-        if kind in extras and (manifest.folder / kind).is_file():
-            raise XtraError(f"{manifest.folder / kind} is a file, and --{kind} needs that name for a folder.")
+    for name, kind in {crops.FOLDER: "crops", crops.OBJECTS: "crops", **{kind: kind for kind in DRAFTS}}.items():
+        if kind in extras and (manifest.folder / name).is_file():
+            raise XtraError(f"{manifest.folder / name} is a file, and --{kind} needs that name for a folder.")
 
 
 def write_parts(
@@ -138,11 +167,15 @@ def write_parts(
     workers: int | None,
     extras: Collection[str],
     overwrite: bool,
+    scale: float | None = None,
+    objects: Path | None = None,
+    reading: LabelReading | None = None,
     **options: Any,
 ) -> int:
-    """Add pictures to a folder of results, and bring all of it up to date. Returns how many could not be read.
+    """Add pictures to a folder of results, and bring all of it up to date. Returns how many failed.
 
-    `extras` are among `EXTRAS`, and `options` are the other arguments of `PartPredictor`.
+    `extras` are among `EXTRAS`. `scale` is that of the pictures named now, in pixels for a millimetre. `objects` holds
+    their boxes or masks, which are read as `reading` says. `options` are the other arguments of `PartPredictor`.
     """
     with ranks.locked_by_first(folder), ranks.joined_on_cpu():
         pictures = find_pictures(inputs) if ranks.rank() == 0 else []  # before a model is downloaded for them
@@ -150,32 +183,37 @@ def write_parts(
         predictor = PartPredictor(_without_random_start(model), device=place, **options)
         if (count := len(predictor.legend.names)) > 256:
             raise XtraError(f"A palette PNG holds 256 labels, and this level has {count} factors.")
-        settings, plan = settings_of(predictor), None
+        settings, plan, given = settings_of(predictor), None, None
+        if objects is not None:
+            settings["objects"] = digest_of_labels(objects, reading)
         if ranks.rank() == 0:
             manifest = open_results(folder, overwrite)
             output = ResultFolder(manifest, settings, extras_of(manifest, extras))
             _check_extras(manifest, output.extras)
-            sources, away, unopened = _plan(output, pictures)
+            sources, away, unopened = _plan(output, pictures, scale)
+            if objects is not None:
+                given = GivenObjects(objects, [Found(Path(s.path), Path(s.relative)) for s in sources], reading)
             manifest.facts = {"model": lasting_name(model, folder), "typed_model": public_name(model), **settings}
             manifest.save()
             manifest.sweep()
-            plan = sources, settings, output.extras
-        sources, settings, extras = ranks.from_all(plan)[0]
+            plan = sources, settings, output.extras, given
+        sources, settings, extras, given = ranks.from_all(plan)[0]
         if ranks.rank() > 0:
             output = ResultFolder(Manifest(folder, overwrite), settings, extras)
         own = sources[ranks.rank() :: ranks.world_size()]
-        by_rank = ranks.from_all(_update(output, predictor, own, workers or _default_workers(place)))
+        by_rank = ranks.from_all(_update(output, predictor, own, given, workers or _default_workers(place)))
         if ranks.rank() > 0:
             return 0  # a failure here would make torchrun stop the first rank before it writes the gallery
 
         manifest.replay()
         outcomes = {stem: outcome for outcomes in by_rank for stem, outcome in outcomes.items()}
-        done = [source for source in sources if outcomes.get(source.stem) != "failed"]
+        done = [source for source in sources if outcomes.get(source.stem, "kept") == "kept"]
         listed = [*done, *_still_valid(output, predictor, away)]
         title = f"{len(listed)} pictures, {public_name(model)}, size {predictor.size}" + ", fast" * predictor.fast
         output.finish(done, away, listed, title)
     report_kept(manifest, *KINDS)
-    kept, failed = list(outcomes.values()).count("kept"), unopened + len(sources) - len(done)
+    kept, failed, refused = map(list(outcomes.values()).count, ("kept", "failed", "refused"))
     summary = f"{len(listed)} picture(s)" + f", {kept} already done" * (kept > 0)
-    say(summary + f"; {failed} unreadable" * (failed > 0) + f". Open {manifest.path(gallery.PAGE)}" * bool(listed))
-    return failed
+    summary += f"; {failed + unopened} unreadable" * (failed + unopened > 0) + f"; {refused} refused" * (refused > 0)
+    say(summary + f". Open {manifest.path(gallery.PAGE)}" * bool(listed))
+    return failed + unopened + refused

@@ -4,21 +4,27 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from ..parts.colours import shrunk_size
+from ..parts.colours import label_image
+from ..parts.legend import Legend
+from ..parts.measuring import colour_sums
 from ..parts.predictor import Prediction
-from ..parts.result import Legend, Region, find_regions
+from ..parts.regions import FoundObject, RegionOfObject, find_objects, find_regions
 
-FORMAT_VERSION = 2
+FORMAT_VERSION, OBJECTS_FORMAT = 3, 1
 CHUNK = b"xtRa"  # private, and dropped by an editor that changes the pixels
-SKETCH_SIDE = 384
 DAMAGE = (OSError, SyntaxError, KeyError, TypeError, ValueError, IndexError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+def _png(labels: np.ndarray) -> bytes:
+    encoded = io.BytesIO()
+    Image.fromarray(labels).save(encoded, "PNG")
+    return encoded.getvalue()
 
 
 class Details(NamedTuple):
@@ -35,9 +41,14 @@ class Details(NamedTuple):
         return self.arrays["maps"] / 255
 
     @property
-    def sketch(self) -> bytes:
-        """A small grey PNG of the finest labels."""
-        return self.arrays["sketch"].tobytes()
+    def sketches(self) -> list[bytes]:
+        """A small grey PNG of each level's labels, finest first."""
+        if "sketch" not in self.arrays:
+            return [self.arrays[f"sketch_{level}"].tobytes() for level in range(len(self.facts["colours"]))]
+        levels = [np.asarray(Image.open(io.BytesIO(self.arrays["sketch"].tobytes())))]  # formats 1 and 2 had one tree
+        for parents in self.facts["parents"]:
+            levels.append(np.array(parents, np.uint8)[levels[-1]])
+        return list(map(_png, levels))
 
     def vector(self, factors: int, row: int) -> np.ndarray | None:
         """A part's mean patch `[D]` at the level of so many factors, or None if it is absent. Row -1 is CLS."""
@@ -53,6 +64,8 @@ class Result(NamedTuple):
     name: str  # the picture's, which no other in the folder has
     labels: Path
     overlay: Path
+    objects: Path | None = None  # earlier releases wrote none
+    scale: float | None = None  # pixels in a millimetre
 
     def _open(self) -> PngImagePlugin.PngImageFile:
         return PngImagePlugin.PngImageFile(self.labels)  # Image.open would warn of a large one
@@ -82,48 +95,62 @@ class Result(NamedTuple):
         details = self.details()
         return details.legend.to_indices(self.values()), details
 
-    def regions(self) -> Iterator[Region]:
+    def object_numbers(self) -> np.ndarray:
+        """`[H, W]`. Without a file of objects, all the parts count as one."""
+        if self.objects is None:
+            return (self.values() > 0).view(np.uint8)
+        with PngImagePlugin.PngImageFile(self.objects) as objects:
+            return np.asarray(objects)
+
+    def regions(self) -> list[RegionOfObject]:
         indices, details = self.read()
-        return find_regions(indices, details.maps, details.legend)
+        return find_regions(indices, self.object_numbers(), details.maps, details.legend)
+
+    def found_objects(self) -> list[FoundObject]:
+        indices, details = self.read()
+        return list(find_objects(indices, self.object_numbers(), details.maps, details.legend))
 
 
-def _pack(prediction: Prediction, level: int) -> bytes:
-    parts, levels = prediction.parts, prediction.levels
+def _pack(prediction: Prediction, picture: Image.Image, level: int) -> bytes:
+    parts = prediction.parts
     first = next(i for i, colours in enumerate(prediction.colours) if len(colours) <= 256)
-    finest = levels.labels(first, shrunk_size((parts.labels.shape[1], parts.labels.shape[0]), SKETCH_SIDE))
-    sketch = io.BytesIO()
-    Image.fromarray(finest).save(sketch, "PNG")
+    sums = colour_sums(picture, parts.legend.to_indices(parts.labels), parts.object_labels)
     facts = {
         "format": FORMAT_VERSION,
         "names": parts.legend.names,
         "values": parts.legend.values,
-        "present": [parts.names.index(name) for name in parts.present],
+        "present": np.unique(sums[:, 1]).tolist(),
+        "objects": np.unique(sums[:, 0]).tolist(),
         "level": level - first,
-        "parents": levels.tree[first:],
         "colours": [colours.tobytes().hex() for colours in prediction.colours[first:]],
     }
     arrays: dict[str, Any] = {
         "facts": np.array(json.dumps(facts).encode()),
         "maps": np.round(255 * parts.maps).astype(np.uint8),
-        "sketch": np.frombuffer(sketch.getvalue(), np.uint8),
+        "colour_sums": sums,
     }
-    present = np.unique(finest)
-    for i, vectors in enumerate(prediction.vectors[first:], start=first):
+    for i in range(first, len(prediction.vectors)):
+        vectors, sketch = prediction.vectors[i], prediction.sketches[i]
+        arrays[f"sketch_{i - first}"] = np.frombuffer(_png(sketch), np.uint8)
         if i == level:
             arrays["vectors"] = vectors.astype(np.float16)
         else:
-            shown = np.isin(np.arange(len(vectors)), [0, *present, len(vectors) - 1])
+            shown = np.isin(np.arange(len(vectors)), [0, *np.unique(sketch), len(vectors) - 1])
             arrays[f"vectors_{len(vectors) - 1}"] = np.where(shown[:, None], vectors, 0).astype(np.float16)
-        if i < len(levels.tree):
-            present = np.array(levels.tree[i])[present]
     packed = io.BytesIO()
     np.savez_compressed(packed, **arrays)
     return packed.getvalue()
 
 
-def write_labels(path: Path, prediction: Prediction, level: int, source_sha256: str) -> None:
+def write_labels(path: Path, prediction: Prediction, picture: Image.Image, level: int, source_sha256: str) -> None:
     """It names no file or folder, since users share their masks."""
     info = PngImagePlugin.PngInfo()
     info.add_text("xtra", json.dumps({"format": FORMAT_VERSION, "source_sha256": source_sha256}))
-    info.add(CHUNK, _pack(prediction, level))
+    info.add(CHUNK, _pack(prediction, picture, level))
     prediction.parts.label_image().save(path, "PNG", pnginfo=info, compress_level=3)
+
+
+def write_objects(path: Path, prediction: Prediction) -> None:
+    info = PngImagePlugin.PngInfo()
+    info.add_text("xtra", json.dumps({"format": OBJECTS_FORMAT}))
+    label_image(prediction.parts.object_labels).save(path, "PNG", pnginfo=info, compress_level=3)

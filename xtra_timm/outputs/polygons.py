@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from ..annotations.shapes import Shape, piece_of
-from ..parts.result import Region
+from ..parts.regions import Region
 
 # The outline runs a quarter of a pixel outside the outermost pixels' centres. Tools that fill the pixels whose centres
 # lie inside and tools that fill all that the outline touches then agree.

@@ -17,8 +17,8 @@ from ..io.manifest import Manifest
 from ..io.pictures import load_picture
 from ..io.progress import progress, say, warn
 from ..parts.decode import level_of
+from ..parts.legend import Legend
 from ..parts.predictor import PartPredictor, Prediction
-from ..parts.result import Legend
 from .folder import contents, report_kept, result_of
 from .label_file import DAMAGE, Result
 from .pages import link, write_page
@@ -91,7 +91,7 @@ class Index:
             with suppress(*DAMAGE):
                 if self.sources.state(source) == "here":
                     details = result_of(self.manifest, source).details()
-                    parts = predictor.predict(load_picture(source.path)).parts
+                    parts = predictor(source.path)
                     same_shape = parts.maps.shape == details.maps.shape and parts.legend == details.legend
                     return same_shape and np.abs(parts.maps - details.maps).max() < 0.01
         return False
@@ -119,7 +119,7 @@ def _choose_part(prediction: Prediction, legend: Legend, level: int, part: str, 
     """The part's row among its level's vectors, and what to call it."""
     row, count = legend.find(part), len(legend.names)
     name = legend.names[row] + f" of {count}" * (legend == Legend.unnamed(count))
-    present = np.unique(prediction.levels.labels(level, prediction.parts.labels.shape[::-1])).tolist()
+    present = np.unique(prediction.sketches[level]).tolist()
     if row > 0 and row not in present:
         others = ", ".join(legend.names[index] for index in present if index) or "none"
         raise XtraError(f"{query} shows no {name}. It has: {others}.")

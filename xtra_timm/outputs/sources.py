@@ -30,6 +30,7 @@ class Source:
     sha256: str = ""
     signature: str = ""  # from before the hash was taken
     name: str = ""  # in tables and pages
+    scale: float | None = None  # pixels in a millimetre
     stem: str = ""  # its files' names, less their endings
 
     @property
@@ -82,7 +83,7 @@ class Sources:
     def note(self, source: Source) -> list[Any]:
         """What the manifest keeps of a picture."""
         fields = [source.relative, source.typed, source.inode, source.sha256, source.signature, source.name]
-        return [self._pointer(source.root), *fields]
+        return [self._pointer(source.root), *fields, source.scale]
 
     def _find_root(self, sources: Sequence[Source]) -> bool:
         """Whether their folder is there. One that only has its name, as an idle mount point does, is not it."""
@@ -120,6 +121,7 @@ class Sources:
         moved = {id(source) for source in lost if source.sha256 in by_hash}
         for source in lost:
             if id(source) in moved:
+                by_hash[source.sha256].scale = source.scale
                 found_in[source.root][by_hash[source.sha256].root] += 1
         for old, counts in found_in.items():
             ((new, count),) = counts.most_common(1)
@@ -143,7 +145,7 @@ class Sources:
         known = {identity(source.path): source for source in self.all}
         for source in named:
             if (before := known.get(identity(source.path))) is not None:
-                source.sha256, source.signature = before.sha256, before.signature
+                source.sha256, source.signature, source.scale = before.sha256, before.signature, before.scale
                 if before.relative.count("/") > source.relative.count("/"):  # it keeps its place in a larger folder
                     source.root, source.relative = before.root, before.relative
                     source.typed, source.inode = before.typed, before.inode
@@ -170,7 +172,9 @@ def _is_new(source: Source) -> bool:
 
 def _take_hash(source: Source) -> None:
     source.signature = signature(source.path)
-    source.sha256 = file_hash(Path(source.path)) or ""
+    before, source.sha256 = source.sha256, file_hash(Path(source.path)) or ""
+    if source.sha256 != before:  # another picture may have another scale
+        source.scale = None
 
 
 def _distinct_names(sources: Sequence[Source], pinned: Iterable[str]) -> None:

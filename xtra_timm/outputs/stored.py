@@ -141,8 +141,9 @@ def _adopt_tables(manifest: Manifest, results: list[Result], ledger: _Ledger) ->
             manifest.adopt(kind, {name: None})
         elif _starts_with(manifest.folder / name, TABLE_MARKS[kind]) and results:
             with suppress(*DAMAGE), TemporaryDirectory() as scratch:
-                write(Path(scratch, name), results)
-                manifest.adopt(kind, {name: file_hash(Path(scratch, name))})
+                write(table := Path(scratch, name), results)
+                table.write_bytes(re.sub(rb",(object)?\r\n", b"\r\n", table.read_bytes()))  # a column that came later
+                manifest.adopt(kind, {name: file_hash(table)})
             manifest.adopt(kind, {name: EDITED})
 
 

@@ -1,8 +1,9 @@
-"""parts.csv and coco.json: every region of a folder, read back from its label files one at a time."""
+"""parts.csv, objects.csv and coco.json: all of a folder, read back from its label files one at a time."""
 
 import csv
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,18 @@ from pycocotools import mask as codec
 
 from ..annotations.coco import OUR_DESCRIPTION
 from ..io.progress import progress
-from ..parts.result import Legend, Region
+from ..parts.legend import Legend
+from ..parts.measuring import measure
+from ..parts.regions import Region, slices
 from .label_file import Result
 from .polygons import polygon_of
 
-CSV, COCO = "parts.csv", "coco.json"
+CSV, OBJECTS_CSV, COCO = "parts.csv", "objects.csv", "coco.json"
 COLUMNS = ("picture", "part", "label", "area", "left", "top", "right", "bottom", "centre_x", "centre_y", "confidence")
+OBJECT_COLUMNS = (
+    *("picture", "object", "part", "label", "unit", "area", "length", "width", "angle", "centre_x", "centre_y"),
+    *("red", "green", "blue", "pieces", "touches_frame"),
+)
 COCO_INFO = {"description": OUR_DESCRIPTION, "format": 1}
 
 
@@ -25,15 +32,48 @@ def as_text(cell: str) -> str:
     return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
 
 
-def write_csv(path: Path, results: Sequence[Result]) -> None:
+def _write_rows(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(COLUMNS)
-        for result in progress(results, CSV):
-            for region in result.regions():
-                names = as_text(result.name), as_text(region.part)
-                numbers = (*(f"{value:.1f}" for value in region.centre), f"{region.confidence:.3f}")
-                table.writerow((*names, region.label, region.area, *region.box, *numbers))
+        csv.writer(file).writerows(itertools.chain([columns], rows))
+
+
+def _region_rows(result: Result) -> Iterator[Sequence[Any]]:
+    for region in result.regions():
+        names = as_text(result.name), as_text(region.part)
+        numbers = (*(f"{value:.1f}" for value in region.centre), f"{region.confidence:.3f}")
+        yield *names, region.label, region.area, *region.box, *numbers, region.object if result.objects else ""
+
+
+def write_csv(path: Path, results: Sequence[Result]) -> None:
+    _write_rows(path, (*COLUMNS, "object"), (row for each in progress(results, CSV) for row in _region_rows(each)))
+
+
+def _digits(value: float) -> str:
+    """Five significant ones, or all of a larger whole number."""
+    return str(round(value)) if value >= 1e4 else f"{value:.5g}"
+
+
+def _object_rows(result: Result) -> Iterator[Sequence[Any]]:
+    """For each object a row of the whole, which has no part, and then one for each part."""
+    details, size, numbers = result.details(), result.size(), result.object_numbers()
+    sums, values = details.arrays["colour_sums"], np.array(details.legend.values)
+    unit, scale = ("px", 1.0) if result.scale is None else ("mm", result.scale)
+    for found in result.found_objects():
+        own = sums[sums[:, 0] == found.number]
+        things: list[Any] = [("", "", found.box, numbers[slices(found.box)] == found.number, own)]
+        things += [(as_text(p.part), p.label, p.box, p.mask, own[values[own[:, 1]] == p.label]) for p in found.parts]
+        for part, label, box, mask, colours in things:
+            shape = measure(mask, box, size)
+            lengths = (_digits(value) for value in (shape.area / scale**2, shape.length / scale, shape.width / scale))
+            centre = (_digits(value / scale) for value in shape.centre)
+            colour = (f"{total / shape.area:.1f}" for total in colours[:, 2:].sum(axis=0))
+            facts = shape.pieces, int(shape.touches_frame)
+            yield as_text(result.name), found.number, part, label, unit, *lengths, shape.angle, *centre, *colour, *facts
+
+
+def write_objects_csv(path: Path, results: Sequence[Result]) -> None:
+    measurable = (result for result in progress(results, OBJECTS_CSV) if result.objects)
+    _write_rows(path, OBJECT_COLUMNS, (row for result in measurable for row in _object_rows(result)))
 
 
 def _run_lengths(region: Region, width: int, height: int) -> dict[str, Any]:
@@ -70,7 +110,7 @@ def _annotations(results: Sequence[Result], polygons: bool) -> Iterator[dict[str
                 "bbox": [left, top, right - left, bottom - top],
                 "iscrowd": 0,
                 "score": round(region.confidence, 3),
-            }
+            } | ({"object": region.object} if result.objects else {})
 
 
 def write_coco(path: Path, results: Sequence[Result], polygons: bool = False) -> None:

@@ -4,7 +4,7 @@ import colorsys
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from ..io.pictures import Source, load_picture
 
@@ -64,16 +64,37 @@ def preview(picture: Image.Image) -> Image.Image:
     return picture.resize(shrunk_size(picture.size, MAX_OVERLAY_SIDE), Image.Resampling.BICUBIC, reducing_gap=1.0)
 
 
-def overlay(picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
+def _mark_objects(shown: Image.Image, objects: np.ndarray) -> None:
+    """Draw each object's outline, and its number at the top."""
+    from scipy import ndimage
+
+    numbers = np.asarray(Image.fromarray(objects).resize(shown.size, Image.Resampling.NEAREST))
+    on_outline = ndimage.maximum_filter(numbers, 2) != ndimage.minimum_filter(numbers, 2)
+    shown.paste("white", mask=Image.fromarray(on_outline))
+    draw, size = ImageDraw.Draw(shown), max(10, max(shown.size) // 60)
+    for number, place in enumerate(ndimage.find_objects(numbers), start=1):
+        if place is not None:
+            x = place[1].start + int((numbers[place][0] == number).argmax())
+            corner = min(x, shown.width - 2 * size), max(0, place[0].start - size)
+            draw.text(corner, str(number), "white", font_size=size, stroke_width=2, stroke_fill="black")
+
+
+def overlay(
+    picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE, objects: np.ndarray | None = None
+) -> Image.Image:
     """A picture tinted by its labels, and shrunk to a long side of at most 1600 pixels.
 
     Args:
         picture: A path, or a PIL image that is already upright.
         labels: `[H, W]`, as `PartPredictor` gives them.
         palette: The colour `[labels, 3]` of each label.
+        objects: `[H, W]`, as `Parts.object_labels`. If there are several, they are outlined and numbered.
     """
     if not isinstance(picture, Image.Image):
         picture = load_picture(picture)
     shown = preview(picture).convert("RGB")
     colours = label_image(np.asarray(labels), palette).resize(shown.size, Image.Resampling.NEAREST).convert("RGB")
-    return Image.blend(shown, colours, 0.5)
+    tinted = Image.blend(shown, colours, 0.5)
+    if objects is not None and objects.max() > 1:
+        _mark_objects(tinted, objects)
+    return tinted

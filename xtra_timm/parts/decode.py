@@ -12,7 +12,6 @@ from ..errors import XtraError
 from ..layers.naming import MergedFactors
 from ..models.xtra_vit import Tree, XtraVisionTransformer
 from .labels import coarse_scores, nested_labels
-from .window import Window
 
 DEFAULT_SIZE = 448
 
@@ -33,7 +32,7 @@ def level_of(model: XtraVisionTransformer, factors: int | None) -> int:
     return counts.index(factors)
 
 
-def _trees(model: XtraVisionTransformer, patches: Tensor, stream: Tensor, crisp: bool) -> tuple[Tree, Tree]:
+def trees_of(model: XtraVisionTransformer, patches: Tensor, stream: Tensor, crisp: bool) -> tuple[Tree, Tree]:
     """The model's maps, and those that decide the labels.
 
     They differ for merged factors. Those are labelled first and merged after, so that each keeps its own pixels.
@@ -52,7 +51,7 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, model: XtraVisionTransformer, tree: Tree, picture: Image.Image) -> "Levels":
-        """From the tree of a `Reading`."""
+        """From the tree that decides the labels, for a batch of one."""
         *finer, coarsest = (maps[0].float() for maps in tree.maps)
         last = coarse_scores(coarsest, picture) if tree.detail is None else tree.detail[0].float()
         scores, parents = [*finer, last], [assignment[0].argmax(dim=0) for assignment in tree.assignments]
@@ -63,7 +62,7 @@ class Levels(NamedTuple):
     @classmethod
     def decode(cls, model: XtraVisionTransformer, patches: Tensor, stream: Tensor, picture: Image.Image) -> "Levels":
         """From one picture's patches `[1, h, w, D]` and factor tokens `[1, M, D]`."""
-        return cls.of(model, _trees(model, patches, stream, False)[1], picture)
+        return cls.of(model, trees_of(model, patches, stream, False)[1], picture)
 
     @property
     def tree(self) -> list[list[int]]:
@@ -77,45 +76,8 @@ class Levels(NamedTuple):
         return nested_labels(self.scores[level:], self.parents[level:], size[1], size[0]).numpy()
 
 
-class Reading(NamedTuple):
-    """What the model makes of one picture, on the CPU."""
-
-    tree: Tree  # that decides the labels: a batch of one, without its tokens
-    maps: Tensor  # [K, h, w], of the level that was asked for
-    factors: Tensor  # [K, D]
-    vectors: list[Tensor]  # [K + 1, D] for each level, of unit length: each part's mean patch, and then CLS
-
-
-def _mean_patches(maps: Tensor, unit: Tensor, cls: Tensor) -> Tensor:
+def mean_patches(maps: Tensor, patches: Tensor, cls: Tensor) -> Tensor:
+    """`[K + 1, D]`, of unit length: the mean of the patches `[N, D]` under each map `[K, h, w]`, and then CLS."""
     # The maps are soft on purpose. Sharpened, they weigh little but the part's own patches.
-    weights = (8 * maps.float().flatten(2).clamp(min=1e-9).log()).softmax(dim=2)
-    return F.normalize(torch.cat([weights @ unit, cls[:, None].float()], dim=1), dim=2)
-
-
-def read_maps(
-    model: XtraVisionTransformer,
-    cls: Tensor,
-    patches: Tensor,
-    stream: Tensor,
-    level: int,
-    crisp: bool,
-    window: Window | None,
-) -> list[Reading]:
-    """Each picture's reading, from a batch of what `forward_backbone` gives."""
-    named, deciding = _trees(model, patches, stream, crisp)
-    if window is not None:
-        named = named._replace(maps=[window.restrict(maps.float()) for maps in named.maps])
-    patches = patches.flatten(1, 2)
-    unit = F.normalize(patches.float(), dim=2)
-    maps = named.maps[level].float().cpu()
-    factors = model.factors_at(named, level, patches).float().cpu()
-    vectors = [_mean_patches(level_maps, unit, cls).cpu() for level_maps in named.maps]
-    levels = [level_maps.cpu() for level_maps in deciding.maps]
-    assignments = [assignment.cpu() for assignment in deciding.assignments]
-
-    def reading(i: int) -> Reading:
-        detail = None if deciding.detail is None else deciding.detail[i, None].cpu()
-        tree = Tree([each[i, None] for each in levels], [], [each[i, None] for each in assignments], detail)
-        return Reading(tree, maps[i], factors[i], [each[i] for each in vectors])
-
-    return [reading(i) for i in range(len(maps))]
+    weights = (8 * maps.float().flatten(1).clamp(min=1e-9).log()).softmax(dim=1)
+    return F.normalize(torch.cat([weights @ F.normalize(patches.float(), dim=1), cls[None].float()]), dim=1)

@@ -1,13 +1,14 @@
 """Pictures in, parts out, in each picture's own pixels."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from ..errors import XtraError
 from ..io.arrays import load_any_picture
@@ -17,20 +18,34 @@ from ..io.progress import warn
 from ..models.device import resolve_device
 from ..models.loading import DEFAULT_MODEL, ModelSource, open_model
 from .colours import level_colours
-from .decode import Levels, Reading, level_of, read_maps, reading_size
-from .encode import Encoder, Prepared, choose_precision
-from .result import Legend, Parts, Shown
-from .window import Window, find_window
+from .decode import level_of, mean_patches, reading_size
+from .encode import Encoder, Prepared, View, choose_precision
+from .legend import Legend
+from .objects import ObjectSearch, Sighting, joined_maps
+from .outside import Detector, refiner_named
+from .painting import Canvas
+from .result import Parts, Shown
+from .window import Window, find_window, windows_of
 
 GPU_BATCH = 16
 Key = TypeVar("Key")
 
 
+class Reading(NamedTuple):
+    """What the model makes of one picture, on the CPU."""
+
+    sightings: list[Sighting]
+    maps: Tensor  # [K, h, w], of the level that was asked for
+    factors: Tensor  # [K, D]
+    vectors: list[Tensor]  # [K + 1, D] for each level: see `mean_patches`
+    parents: list[list[int]]  # the whole picture's tree, which gives the finer levels their colours
+
+
 class Prediction(NamedTuple):
-    """The parts, with what a gallery and a search need of the other levels."""
+    """The parts, with what a gallery, a table and a search need besides."""
 
     parts: Parts
-    levels: Levels
+    sketches: list[np.ndarray]  # each level's labels, at a small size
     colours: list[np.ndarray]  # [K, 3] for each level
     vectors: list[np.ndarray]  # as in `Reading`
 
@@ -61,7 +76,7 @@ def _path_of(source: Any) -> Path | None:
 
 
 class PartPredictor:
-    """Finds the parts in pictures, as `xtra parts` does.
+    """Finds the objects in pictures, and their parts, as `xtra parts` does.
 
     Args:
         model: A name (for its pretrained weights), a Hub name, a folder, a run, a checkpoint, or an XTRA model. A
@@ -75,6 +90,8 @@ class PartPredictor:
             a CPU and "fp16" elsewhere.
         batch_size: The most pictures of one shape that run together: by default 1 on a CPU and 16 elsewhere. It is
             halved whenever a GPU runs out of memory.
+        detector: A detector of transformers, such as "facebook/detr-resnet-50", whose boxes are taken as the objects.
+        outline: "colour", or "sam" to refine those outlines with SAM 2, which takes some seconds for each object.
     """
 
     def __init__(
@@ -87,6 +104,8 @@ class PartPredictor:
         fast: bool = False,
         precision: str | None = None,
         batch_size: int | None = None,
+        detector: str | None = None,
+        outline: str = "colour",
     ) -> None:
         if batch_size is not None and (not isinstance(batch_size, int) or batch_size < 1):
             raise XtraError(f"batch_size must be a positive whole number; got {batch_size!r}.")
@@ -98,8 +117,11 @@ class PartPredictor:
         self.level = level_of(self.model, factors)
         self.legend = Legend.of(self.model, self.level)
         self.encoder = Encoder(self.model, self.size, fast, self.precision)
+        self.search = ObjectSearch(self.model, self.encoder)
+        self.detector = None if detector is None else Detector(detector, self.device)
+        self.outline, self.refiner = outline, refiner_named(outline, self.device)
 
-    def __call__(self, pictures: Any, *, box: Any = None, mask: Any = None) -> Any:
+    def __call__(self, pictures: Any, *, box: Any = None, mask: Any = None, objects: Any = None) -> Any:
         """The `Parts` of one picture, or a list of them for several.
 
         Args:
@@ -107,29 +129,41 @@ class PartPredictor:
                 are a list of those, a folder (in the order of its sorted paths), or a batch with four dimensions.
             box: Left, top, right and bottom of one object, in the upright picture's pixels. All else is background.
             mask: `[H, W]`, true on one object. All of it is shared among the parts, and all else is background.
+            objects: A list of such boxes and masks, for several objects. They are numbered in that order.
         """
+        is_alone = box is not None or mask is not None
+        if is_alone and objects is not None:
+            raise XtraError("Give either one object's box or mask, or a list of objects.")
         if not _is_many(pictures):
             picture = load_any_picture(pictures)
-            return self.predict(picture, find_window(picture.size, box, mask), _path_of(pictures)).parts
-        if box is not None or mask is not None:
+            windows = None if objects is None else windows_of(picture.size, objects)
+            windows = [find_window(picture.size, box, mask)] if is_alone else windows
+            return self.predict(picture, windows, is_alone, _path_of(pictures)).parts
+        if is_alone or objects is not None:
             raise XtraError("A box or a mask belongs to one picture. Pass one picture at a time.")
         sources = enumerate(_one_by_one(pictures))
         inputs = (((i, _path_of(source)), self.encoder.prepare(load_any_picture(source))) for i, source in sources)
-        found = {i: self.finish(prepared, reading, path).parts for (i, path), prepared, reading in self.read(inputs)}
+        found = {}
+        for (i, path), prepared, scan in self.scan(inputs):
+            found[i] = self.finish(prepared, self.read(prepared, scan), path).parts
         return [found[i] for i in range(len(found))]
 
-    def predict(self, picture: Image.Image, window: Window | None = None, path: Path | None = None) -> Prediction:
+    @torch.inference_mode()
+    def predict(
+        self, picture: Image.Image, windows: list[Window] | None = None, alone: bool = False, path: Path | None = None
+    ) -> Prediction:
         """All the steps, for a picture that is already upright and RGB."""
-        prepared = self.encoder.prepare(picture, window)
-        return self.finish(prepared, self._read_batch([prepared])[0], path)
+        prepared = self.encoder.prepare(picture, windows, alone)
+        return self.finish(prepared, self.read(prepared, self.encoder([prepared])[0]), path)
 
-    def read(self, inputs: Iterable[tuple[Key, Prepared]]) -> Iterator[tuple[Key, Prepared, Reading]]:
-        """The model's step, in batches of one shape. So the pictures may come back in another order."""
+    def scan(self, inputs: Iterable[tuple[Key, Prepared]]) -> Iterator[tuple[Key, Prepared, View]]:
+        """The backbone's pass over whole pictures, in batches of one shape. So they may come back in another order."""
         for batch in by_shape(inputs, lambda item: item[1].pixels.shape, self.batch_size):
             while batch:
                 keys, prepared = zip(*batch[: self.batch_size])
                 try:
-                    readings = self._read_batch(prepared)
+                    with torch.inference_mode():
+                        views = self.encoder(prepared)
                 except torch.OutOfMemoryError:
                     if len(prepared) == 1:
                         raise
@@ -137,26 +171,35 @@ class PartPredictor:
                     warn(f"Out of memory with {len(prepared)} pictures at once. Going on with {self.batch_size}.")
                 else:
                     del batch[: len(prepared)]
-                    yield from zip(keys, prepared, readings)
+                    yield from zip(keys, prepared, views)
 
     @torch.inference_mode()
-    def _read_batch(self, batch: Sequence[Prepared]) -> list[Reading]:
-        """A picture with a window comes alone."""
-        cls, patches, stream = self.encoder(batch)
-        return read_maps(self.model, cls, patches, stream, self.level, self.fast, batch[0].window)
+    def read(self, prepared: Prepared, scan: View) -> Reading:
+        """Find a scanned picture's objects, which may take further passes."""
+        windows = prepared.windows
+        if windows is None and self.detector is not None:
+            windows = windows_of(prepared.picture.size, self.detector(prepared.preview, prepared.picture.size))
+        whole = self.search.inspect(scan)
+        sightings = self.search(prepared.picture, whole, windows)
+        tree = whole.named._replace(maps=joined_maps(whole, sightings))
+        patches = scan.patches.flatten(1, 2)
+        return Reading(
+            sightings,
+            tree.maps[self.level][0].float().cpu(),
+            self.model.factors_at(tree, self.level, patches)[0].float().cpu(),
+            [mean_patches(maps[0], patches[0], scan.cls[0]).cpu() for maps in tree.maps],
+            [assignment[0].argmax(dim=0).tolist() for assignment in tree.assignments],
+        )
 
     @torch.inference_mode()
     def finish(self, prepared: Prepared, reading: Reading, path: Path | None = None) -> Prediction:
         """The step after the model. Any thread may call it."""
-        levels, window = Levels.of(self.model, reading.tree, prepared.cells), prepared.window
-        if window is None:
-            labels = levels.labels(self.level, prepared.size)
-        else:
-            if window.certain:
-                levels.scores[-1][0] = -1
-            labels = window.paste(levels.labels(self.level, window.inside.shape[::-1]), prepared.size)
-        colours = level_colours(self.model.num_factors, levels.tree)
-        parts = Parts(self.legend.to_values(labels), reading.maps.numpy(), reading.factors.numpy())
+        canvas = Canvas(self.model, prepared.picture, self.level, self.refiner)
+        for sighting in reading.sightings:
+            canvas.paint(sighting)
+        colours = level_colours(self.model.num_factors, reading.parents)
+        parts = Parts(self.legend.to_values(canvas.labels), reading.maps.numpy(), reading.factors.numpy())
         parts._legend, parts._colours, parts._shown = self.legend, colours[self.level], Shown.of(prepared.preview, path)
-        parts.window = window and window.box
-        return Prediction(parts, levels, colours, [vectors.numpy() for vectors in reading.vectors])
+        parts._objects = canvas.numbered_objects()
+        parts.window = prepared.box if prepared.alone else None
+        return Prediction(parts, canvas.sketches, colours, [vectors.numpy() for vectors in reading.vectors])

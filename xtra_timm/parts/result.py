@@ -1,103 +1,20 @@
-"""What `PartPredictor` gives for one picture: its parts, their names and their regions."""
+"""What `PartPredictor` gives for one picture: its parts and its objects."""
 
 import io
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from ..errors import UnreadablePicture, XtraError, some
+from ..errors import UnreadablePicture, XtraError
 from ..io.files import atomic_file
 from ..io.pictures import load_picture
-from ..models.xtra_vit import XtraVisionTransformer
 from .colours import PALETTE, label_image, overlay, preview
-
-Box = tuple[int, int, int, int]
-
-
-class Legend(NamedTuple):
-    """Each map's name, and its value in the labels. That is its index, unless the user's masks had other values."""
-
-    names: tuple[str, ...]
-    values: tuple[int, ...]
-
-    @classmethod
-    def unnamed(cls, count: int) -> "Legend":
-        return cls(tuple(f"factor {k}" for k in range(count)), tuple(range(count)))
-
-    @classmethod
-    def of(cls, model: XtraVisionTransformer, level: int) -> "Legend":
-        if model.part_names is None:
-            return cls.unnamed(model.level_sizes[level])
-        return cls(tuple(model.part_names), tuple(model.part_values or range(model.num_factors)))
-
-    def find(self, part: str | int) -> int:
-        """The index of a part, given by its name or by its value."""
-        for known in (self.names, tuple(map(str, self.values))):
-            if str(part) in known and (isinstance(part, str) or known is not self.names):
-                return known.index(str(part))
-        if self == self.unnamed(len(self.names)):
-            raise XtraError(
-                f"There is no part {part!r}: these parts have no names, only the numbers 0 to {len(self.names) - 1}. "
-                "`xtra name` gives them names."
-            )
-        raise XtraError(f"There is no part {part!r}. The parts are {some(self.names, 20)}.")
-
-    def to_values(self, indices: np.ndarray) -> np.ndarray:
-        if self.values == tuple(range(len(self.values))):
-            return indices
-        return np.array(self.values, np.min_scalar_type(max(self.values)))[indices]
-
-    def to_indices(self, labels: np.ndarray) -> np.ndarray:
-        if self.values == tuple(range(len(self.values))):
-            return labels
-        table = np.zeros(max(self.values) + 1, np.uint8)
-        table[list(self.values)] = range(len(self.values))
-        return table[labels]
-
-
-class Region(NamedTuple):
-    part: str
-    label: int  # its value in the labels
-    area: int  # in pixels
-    box: Box  # left, top, right and bottom; the last two lie just outside
-    centre: tuple[float, float]  # the mean x and y, where the first pixel's centre is (0.5, 0.5)
-    confidence: float  # the mean of the part's map over the region
-    mask: np.ndarray  # [bottom - top, right - left]
-
-
-def find_regions(indices: np.ndarray, maps: np.ndarray, legend: Legend, window: Box | None = None) -> Iterator[Region]:
-    """Every region but the background's, by part and then largest first. Pixels that meet at a corner are connected.
-
-    Args:
-        indices: Each pixel's map, `[H, W]`.
-        maps: `[K, h, w]`.
-        legend: The maps' names and values.
-        window: The box that the maps span, if not the whole picture.
-    """
-    from scipy import ndimage  # here, so that finding the parts does not wait for it
-
-    left, top, right, bottom = window or (0, 0, indices.shape[1], indices.shape[0])
-    for index, extent in enumerate(ndimage.find_objects(indices), start=1):
-        if extent is None:
-            continue
-        pieces, _ = ndimage.label(indices[extent] == index, np.ones((3, 3)))
-        regions = []
-        for number, place in enumerate(ndimage.find_objects(pieces), start=1):
-            mask = pieces[place] == number
-            y, x = (outer.start + np.arange(inner.start, inner.stop) for outer, inner in zip(extent, place))
-            area = int(mask.sum())
-            centre = float(mask.sum(axis=0) @ x / area + 0.5), float(mask.sum(axis=1) @ y / area + 0.5)
-            rows = (y - top) * maps.shape[1] // (bottom - top)
-            columns = (x - left) * maps.shape[2] // (right - left)
-            confidence = float(maps[index][np.ix_(rows, columns)].mean(where=mask, dtype=np.float64))
-            box = int(x[0]), int(y[0]), int(x[-1]) + 1, int(y[-1]) + 1
-            regions.append(Region(legend.names[index], legend.values[index], area, box, centre, confidence, mask))
-        yield from sorted(regions, key=lambda region: -region.area)
+from .legend import Legend
+from .regions import Box, FoundObject, RegionOfObject, find_objects, find_regions
 
 
 def _glimpse(shrunk: Image.Image) -> np.ndarray:
@@ -145,6 +62,7 @@ class Parts(_Arrays):
     """
 
     window: Box | None = None
+    _objects: np.ndarray | None = None
     _legend: Legend | None = None
     _colours: np.ndarray = PALETTE
     _shown: Shown | None = None
@@ -163,22 +81,36 @@ class Parts(_Arrays):
         """The names of the parts that have at least one pixel, without the background."""
         return [name for name, value in list(zip(*self.legend))[1:] if (self.labels == value).any()]
 
+    @property
+    def object_labels(self) -> np.ndarray:
+        """`[H, W]`: each pixel's object, by its number. It is 0 exactly where `labels` is."""
+        return (self.labels > 0).view(np.uint8) if self._objects is None else self._objects
+
+    @property
+    def objects(self) -> list[FoundObject]:
+        """In the order of their numbers."""
+        indices = self.legend.to_indices(self.labels)
+        return list(find_objects(indices, self.object_labels, self.maps, self.legend, self.window))
+
     def mask(self, part: str | int) -> np.ndarray:
         """`[H, W]`, true on a part, given by its name or by its value in `labels`."""
         return self.labels == self.legend.values[self.legend.find(part)]
 
-    def regions(self, part: str | int | None = None) -> list[Region]:
-        """The connected regions of one part, or of all but the background; within a part, the largest first."""
+    def regions(self, part: str | int | None = None) -> list[RegionOfObject]:
+        """The connected regions of one part, or of all but the background; within a part, the largest first.
+
+        None lies in two objects.
+        """
         indices = self.legend.to_indices(self.labels)
         if part is not None:
             indices = indices * (indices == self.legend.find(part))
-        return list(find_regions(indices, self.maps, self.legend, self.window))
+        return find_regions(indices, self.object_labels, self.maps, self.legend, self.window)
 
     def overlay(self) -> Image.Image:
-        """The picture, tinted by part."""
+        """The picture, tinted by part. Where there are several objects, each is outlined and numbered."""
         if self._shown is None:
             raise XtraError("These parts do not know their picture. Use xtra_timm.parts.overlay(picture, labels).")
-        return overlay(self._shown.load(), self.legend.to_indices(self.labels), self._colours)
+        return overlay(self._shown.load(), self.legend.to_indices(self.labels), self._colours, self._objects)
 
     def label_image(self) -> Image.Image:
         """The labels as a palette picture, or as a 16-bit grey one if a value is over 255."""
@@ -190,7 +122,7 @@ class Parts(_Arrays):
         return label_image(self.labels, palette)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the labels to a .png, the overlay to a .jpg, or the three arrays and the names to an .npz."""
+        """Write the labels to a .png, the overlay to a .jpg, or the arrays and the names to an .npz."""
         kind = Path(path).suffix.lower()
         if kind not in (".png", ".jpg", ".jpeg", ".npz"):
             raise XtraError(f"Cannot tell what to save as {path}. Use .png (labels), .jpg (overlay) or .npz (arrays).")
@@ -198,7 +130,8 @@ class Parts(_Arrays):
             raise XtraError(f"{path} is the picture that these parts were found in. Save them under another name.")
         with atomic_file(Path(path)) as partial, partial.open("wb") as file:
             if kind == ".npz":
-                np.savez_compressed(file, format=1, names=self.names, values=self.legend.values, **self._asdict())
+                arrays: dict[str, Any] = self._asdict() | {"objects": self.object_labels}
+                np.savez_compressed(file, format=1, names=self.names, values=self.legend.values, **arrays)
             elif kind == ".png":
                 self.label_image().save(file, "PNG")
             else:

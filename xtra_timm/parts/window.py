@@ -1,6 +1,7 @@
-"""Restricting a picture to one object, as a detector gives it."""
+"""An object that the user or a detector gives, as a box or a mask."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from ..errors import XtraError
+from ..errors import TooManyObjects, XtraError
 from ..io.arrays import as_array
 from ..io.masks import painted
-from .result import Box
+from .regions import Box
 
+MAX_OBJECTS = 255  # as many as a palette picture holds
 MARGIN = 0.1  # of the box's sides: the model tells an object from its background better when it sees some
 
 
@@ -29,13 +31,6 @@ class Window(NamedTuple):
         ).to(maps)
         parts = maps[:, 1:] / maps[:, 1:].sum(dim=1, keepdim=True).clamp(min=1e-6) if self.certain else maps[:, 1:]
         return torch.cat([(1 - (parts * inside).sum(dim=1, keepdim=True)).clamp(min=0), parts * inside], dim=1)
-
-    def paste(self, labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        """The whole picture's labels, from those of the box."""
-        left, top, right, bottom = self.box
-        whole = np.zeros(size[::-1], labels.dtype)
-        whole[top:bottom, left:right] = labels * self.inside
-        return whole
 
 
 def _box_pixels(box: Any, size: tuple[int, int]) -> np.ndarray:
@@ -62,21 +57,40 @@ def _mask_pixels(mask: Any, size: tuple[int, int]) -> np.ndarray:
     return values > (0.5 if values.dtype.kind == "f" else 0)
 
 
-def find_window(size: tuple[int, int], box: Any, mask: Any) -> Window | None:
+def window_around(inside: np.ndarray, certain: bool) -> Window:
+    """From where the object may be in the whole picture, `[H, W]`."""
+    height, width = inside.shape
+    if not inside.any():
+        raise XtraError(f"The box or mask holds no pixel of the picture, which is {width} x {height}.")
+    ends = []
+    for axis, side in enumerate((width, height)):
+        used = np.flatnonzero(inside.any(axis=axis))
+        margin = round(MARGIN * (used[-1] + 1 - used[0]))
+        ends.append((max(0, int(used[0]) - margin), min(side, int(used[-1]) + 1 + margin)))
+    (left, right), (top, bottom) = ends
+    return Window((left, top, right, bottom), inside[top:bottom, left:right].copy(), certain)
+
+
+def find_window(size: tuple[int, int], box: Any, mask: Any) -> Window:
     """The arguments are those of `PartPredictor.__call__`."""
-    if box is None and mask is None:
-        return None
     inside = np.ones(size[::-1], bool)
     if box is not None:
         inside &= _box_pixels(box, size)
     if mask is not None:
         inside &= _mask_pixels(mask, size)
-    if not inside.any():
-        raise XtraError(f"The box or mask holds no pixel of the picture, which is {size[0]} x {size[1]}.")
-    ends = []
-    for axis, side in enumerate(size):
-        used = np.flatnonzero(inside.any(axis=axis))
-        margin = round(MARGIN * (used[-1] + 1 - used[0]))
-        ends.append((max(0, int(used[0]) - margin), min(side, int(used[-1]) + 1 + margin)))
-    (left, right), (top, bottom) = ends
-    return Window((left, top, right, bottom), inside[top:bottom, left:right], mask is not None)
+    return window_around(inside, mask is not None)
+
+
+def check_count(count: int) -> None:
+    if count > MAX_OBJECTS:
+        raise TooManyObjects(f"The picture has more objects than the limit of {MAX_OBJECTS}. Cut it into pieces.")
+
+
+def windows_of(size: tuple[int, int], objects: Iterable[Any]) -> list[Window]:
+    """From boxes and masks, which their shapes tell apart."""
+    windows = []
+    for given in objects:
+        is_box = not isinstance(given, Image.Image) and as_array(given).shape == (4,)
+        windows.append(find_window(size, given, None) if is_box else find_window(size, None, given))
+        check_count(len(windows))
+    return windows

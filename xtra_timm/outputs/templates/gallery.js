@@ -5,9 +5,9 @@ let level = Number(document.querySelector("nav[data-level]:not([hidden])").datas
 let chosen = -1;
 
 // The labels are inline because a page opened from the disk may not read the pixels of other files.
-async function finestLabels(veil) {
+async function labelsAt(veil, at) {
   const image = new Image();
-  image.src = veil.dataset.labels;
+  image.src = `data:image/png;base64,${veil.dataset.labels.split(" ")[at]}`;
   await image.decode();
   const context = new OffscreenCanvas(image.width, image.height).getContext("2d");
   context.drawImage(image, 0, 0);
@@ -16,8 +16,7 @@ async function finestLabels(veil) {
 
 // A canvas in which each pixel has the RGBA that `paint` gives to its part at a level.
 function painted(labels, tree, at, paint) {
-  const table = Array.from({ length: tree.colours[0].length / 6 }, (_, finest) =>
-    paint(tree.parents.slice(0, at).reduce((part, parents) => parents[part], finest)));
+  const table = Array.from({ length: tree.colours[at].length / 6 }, (_, part) => paint(part));
   const pixels = new ImageData(labels.width, labels.height);
   for (let i = 0; i < pixels.data.length; i += 4) pixels.data.set(table[labels.data[i]], i);
   const canvas = new OffscreenCanvas(labels.width, labels.height);
@@ -33,8 +32,10 @@ function halfTint(labels, tree, at) {
 async function draw(link) {
   const [overlay, tint, veil] = link.children;
   const tree = JSON.parse(veil.dataset.tree);
-  const labels = await finestLabels(veil);
-  if (level !== tree.level) await overlay.decode();
+  const wanted = level;
+  const [labels, tinted] = await Promise.all([labelsAt(veil, level), labelsAt(veil, tree.level)]);
+  if (wanted !== tree.level) await overlay.decode();
+  if (wanted !== level) return; // a later call draws the level that was chosen meanwhile
   tint.width = veil.width = labels.width;
   tint.height = veil.height = labels.height;
   if (level !== tree.level) {
@@ -43,7 +44,7 @@ async function draw(link) {
     context.imageSmoothingQuality = "high";
     context.drawImage(overlay, 0, 0, tint.width, tint.height);
     context.globalCompositeOperation = "difference";
-    context.drawImage(halfTint(labels, tree, tree.level), 0, 0);
+    context.drawImage(halfTint(tinted, tree, tree.level), 0, 0);
     context.globalCompositeOperation = "lighter";
     context.drawImage(halfTint(labels, tree, level), 0, 0);
   }
