@@ -10,7 +10,7 @@ import probes
 import pytest
 import timm
 import torch
-from helpers import TIMM_REPO, correct_labels, needs_timm_scripts, python, write_image_folder
+from helpers import unrefined, TIMM_REPO, correct_labels, needs_timm_scripts, python, write_image_folder
 from PIL import Image
 
 from xtra_timm import PartPredictor
@@ -121,13 +121,13 @@ def test_train_py_resumes_with_its_optimizer(stored):
 def test_results_of_xtra_parts(stored, xtra):
     """A rerun takes the stored result for its own, and leaves or writes the same values under the same name."""
     xtra("parts", "cat.png", "-o", "parts", "--model", "local-dir:fitted", "--size", 32, "--arrays")
-    assert sorted(os.listdir("parts")) == [".xtra-manifest", *sorted(os.listdir(RELEASE / "parts"))]
-    fresh = PartPredictor("local-dir:fitted", 32)("cat.png")
-    for folder in (RELEASE / "parts", Path("parts")):
+    assert sorted(os.listdir("parts")) == sorted([".xtra-manifest", "cat.objects.png", *os.listdir(RELEASE / "parts")])
+    predictor = PartPredictor("local-dir:fitted", 32)
+    for folder, fresh in ((RELEASE / "parts", unrefined(predictor, "cat.png")), (Path("parts"), predictor("cat.png"))):
         labels, arrays = np.array(Image.open(folder / "cat.labels.png")), np.load(folder / "cat.npz")
-        assert len(np.unique(labels)) > 1 and (labels == fresh.labels).mean() > 0.999
-        assert arrays["maps"] == pytest.approx(fresh.maps, abs=1e-4)
-        assert arrays["factors"] == pytest.approx(fresh.factors, abs=1e-4)
+        assert len(np.unique(labels)) > 1 and (labels == fresh[0]).mean() > 0.999
+        assert arrays["maps"] == pytest.approx(fresh[1], abs=1e-4)
+        assert arrays["factors"] == pytest.approx(fresh[2], abs=1e-4)
 
 
 def test_a_corrected_label_file_is_kept(stored, xtra):

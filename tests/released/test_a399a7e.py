@@ -10,7 +10,7 @@ import probes
 import pytest
 import timm
 import torch
-from helpers import SMALL, correct_labels, figure, save
+from helpers import unrefined, SMALL, correct_labels, figure, save
 from PIL import Image
 
 from xtra_timm import PartPredictor
@@ -55,7 +55,7 @@ def test_a_model_folder(stored, xtra, folder):
 
 
 def test_a_taught_model_knows_its_size_and_gives_its_labels():
-    labels = PartPredictor(RELEASE / "taught")(RELEASE / "photos" / "cat.png").labels
+    labels = unrefined(PartPredictor(RELEASE / "taught"), RELEASE / "photos" / "cat.png")[0]
     assert (labels == np.array(Image.open(RELEASE / "named" / "cat.labels.png"))).mean() > 0.999
 
 
@@ -91,10 +91,13 @@ def test_results_are_searched_as_they_are(stored, xtra):
 
 def test_results_are_adopted_whole(stored, xtra):
     assert "Kept" not in xtra("parts", "photos/cat.png", *RERUN).err
-    assert visible("results") == [name for name in visible(RELEASE / "results") if name.name != "search.html"]
-    for name in visible("results"):
-        if name.match("*.labels.png"):
-            assert np.mean(np.array(Image.open("results" / name)) == Image.open(RELEASE / "results" / name)) > 0.999
+    earlier, now = {name for name in visible(RELEASE / "results") if name.name != "search.html"}, set(visible("results"))
+    assert all(name.parts[0] == "crops" for name in earlier - now)  # of a part that was only a speck
+    assert all(name.parts[0] == "objects" or name.match("*objects.*") for name in now - earlier)
+    predictor = PartPredictor(RERUN[RERUN.index("--model") + 1], RERUN[RERUN.index("--size") + 1])
+    stored_labels = Image.open(RELEASE / "results" / "cat.labels.png")
+    assert np.mean(unrefined(predictor, "photos/cat.png")[0] == stored_labels) > 0.999
+    assert np.array_equal(Image.open("results/cat.labels.png"), predictor("photos/cat.png").labels)
     assert [name for name in os.listdir("results") if name.startswith(".")] == [".xtra-manifest"]
 
 

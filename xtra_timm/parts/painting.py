@@ -99,6 +99,7 @@ class Canvas:
         kinds = [np.min_scalar_type(count - 1) for count in model.level_sizes]
         self.labels = np.zeros(picture.size[::-1], kinds[level])
         self.objects = np.zeros(picture.size[::-1], np.uint8)
+        self.taken = np.zeros(picture.size[::-1], bool)  # also by factors that were given no name
         self.sketches = [np.zeros(shrunk_size(picture.size, SKETCH_SIDE)[::-1], kind) for kind in kinds]
         self.found: list[Box] = []  # of the objects that were not given
 
@@ -135,7 +136,7 @@ class Canvas:
             return
         levels, labels, allowed = self._coarse_labels(sighting, cutting)
         place, window = slices(cutting.box), sighting.window
-        free = self.objects[place] == 0
+        free = ~self.taken[place]
         if window is None and 2 * np.count_nonzero(labels * free) <= np.count_nonzero(labels):
             return  # it was found twice
         allowed = allowed & free
@@ -145,6 +146,7 @@ class Canvas:
         labels *= allowed
         for level in reversed(range(self.level if levels.merges is None else 0, len(levels.parents))):
             labels = _finer(levels, level, labels, least)
+        self.taken[place] |= labels > 0
         if levels.merges is not None:
             labels = levels.merges[labels]
         if not (own := labels > 0).any():
