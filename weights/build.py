@@ -3,11 +3,10 @@
 python weights/build.py {small,base} PHOTOS [--cache DIR]
 """
 
-import argparse
 from pathlib import Path
 from typing import Any
 
-from manifest import photo_facts, store
+from manifest import arguments, photo_facts, store
 
 from xtra_timm.io.discovery import pictures_in
 from xtra_timm.models import dinov2
@@ -38,8 +37,4 @@ def build(size: str, photos: Path, cache: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", choices=("small", "base"))
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("--cache", type=Path)
-    build(**vars(parser.parse_args()))
+    build(**arguments(__doc__))

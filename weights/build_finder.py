@@ -3,7 +3,6 @@
 python weights/build_finder.py {small,base} PHOTOS [--cache DIR]
 """
 
-import argparse
 import dataclasses
 import functools
 import math
@@ -16,7 +15,7 @@ import timm
 import torch
 import torch.nn.functional as F
 from collages import UNKNOWN, Studio, survey
-from manifest import photo_facts, store
+from manifest import arguments, photo_facts, store
 from timm.optim import create_optimizer_v2
 from torch import Tensor
 from tqdm import trange
@@ -128,8 +127,4 @@ def build(size: str, photos: Path, cache: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", choices=("small", "base"))
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("--cache", type=Path)
-    build(**vars(parser.parse_args()))
+    build(**arguments(__doc__))

@@ -3,13 +3,12 @@
 python weights/build_joint.py {small,base} PHOTOS [--cache DIR]
 """
 
-import argparse
 import dataclasses
 from pathlib import Path
 
 import timm
 from joint_training import Recipe, train
-from manifest import photo_facts, store
+from manifest import arguments, photo_facts, store
 
 from xtra_timm.io.discovery import pictures_in
 
@@ -33,8 +32,4 @@ def build(size: str, photos: Path, cache: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", choices=RECIPES)
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("--cache", type=Path)
-    build(**vars(parser.parse_args()))
+    build(**arguments(__doc__))

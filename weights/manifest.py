@@ -1,5 +1,6 @@
-"""Writing a weight file together with its entry in the manifest."""
+"""What the builders share: their arguments, and writing a weight file with its entry in the manifest."""
 
+import argparse
 import hashlib
 import json
 from pathlib import Path
@@ -13,6 +14,15 @@ from xtra_timm.io.pictures import content_hash
 from xtra_timm.models.pretrained import DIAGONAL
 
 FOLDER = Path(__file__).parent
+
+
+def arguments(doc: str | None) -> dict[str, Any]:
+    """Those of a command that builds one size's file from photos."""
+    parser = argparse.ArgumentParser(description=doc)
+    parser.add_argument("size", choices=("small", "base"))
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--cache", type=Path)
+    return vars(parser.parse_args())
 
 
 def photo_facts(pictures: list[Path]) -> dict[str, Any]:

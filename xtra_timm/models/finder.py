@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ..layers.objects import ObjectFinder
 from .pretrained import load_factor_file
+from .schedule import STREAM_BLOCKS
 from .xtra_vit import XtraVisionTransformer
 
 FINDERS = {384: "finder_small.dinov2_v1", 768: "finder_base.dinov2_v1"}  # by the backbone's width
-BLOCKS_AFTER = 2
 SAME_BACKBONE = 0.9  # the cosine between class tokens. Fine-tuning leaves it far higher
 
 
@@ -29,7 +29,7 @@ def finder_for(model: XtraVisionTransformer) -> ObjectFinder | None:
 
 
 def tap_block(model: XtraVisionTransformer) -> int:
-    return max(1, len(model.blocks) - BLOCKS_AFTER)
+    return max(1, len(model.blocks) - STREAM_BLOCKS)
 
 
 def forward_tapped(model: XtraVisionTransformer, pixels: Tensor) -> list[Tensor]:

@@ -55,7 +55,7 @@ class Understudy:
         self.adapter = Adapter().to(device).eval()
         self.adapter.load_state_dict(load_factor_file(NAME))
         self.tokens = model.factor_token.shape[1] if model.hierarchical else model.factor_schedule[-1]
-        self.routes = _routes(model)
+        self.routes = has_router(model)
 
     def translate(self, cls: Tensor, patches: Tensor, stream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The model's `forward_backbone`, as predicted from that of `vit`."""
@@ -63,7 +63,7 @@ class Understudy:
         return cls, patches, stream if self.routes else stream.new_zeros(len(stream), self.tokens, stream.shape[2])
 
 
-def _routes(model: XtraVisionTransformer) -> bool:
+def has_router(model: XtraVisionTransformer) -> bool:
     """Whether what the factor tokens read can change the maps."""
     return model.hierarchical and len(model.mixing.prototypes) > 1
 
@@ -88,6 +88,6 @@ def understudy_for(model: XtraVisionTransformer) -> Understudy | None:
         or model.in_chans != 3
     ):
         return None
-    if _routes(model) and not torch.equal(model.factor_token.cpu(), load_factor_file(BASE)["factor_token"]):
+    if has_router(model) and not torch.equal(model.factor_token.cpu(), load_factor_file(BASE)["factor_token"]):
         return None
     return Understudy(model) if blocks_digest(model) == facts["blocks_sha256"] else None

@@ -136,6 +136,7 @@ class ResultFolder:
         return are_current or "crops" not in self.extras
 
     def save_crops(self, source: Source) -> None:
+        """Those that are missing or stale. They come from the label files, and so need no model."""
         names = self._crop_names(source)
         made_from = self._crops_made_from(source, len(names))
         if stale := [name for name in names if not self.manifest.is_current(name, made_from)]:

@@ -14,7 +14,7 @@ from ..parts.colours import label_image
 from ..parts.legend import Legend
 from ..parts.measuring import colour_sums
 from ..parts.predictor import Prediction
-from ..parts.regions import FoundObject, RegionOfObject, find_objects, find_regions
+from ..parts.regions import RegionOfObject, find_regions
 
 FORMAT_VERSION, OBJECTS_FORMAT = 3, 1
 CHUNK = b"xtRa"  # private, and dropped by an editor that changes the pixels
@@ -105,10 +105,6 @@ class Result(NamedTuple):
     def regions(self) -> list[RegionOfObject]:
         indices, details = self.read()
         return find_regions(indices, self.object_numbers(), details.maps, details.legend)
-
-    def found_objects(self) -> list[FoundObject]:
-        indices, details = self.read()
-        return list(find_objects(indices, self.object_numbers(), details.maps, details.legend))
 
 
 def _pack(prediction: Prediction, picture: Image.Image, level: int) -> bytes:

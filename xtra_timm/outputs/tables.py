@@ -14,7 +14,7 @@ from ..annotations.coco import OUR_DESCRIPTION
 from ..io.progress import progress
 from ..parts.legend import Legend
 from ..parts.measuring import measure
-from ..parts.regions import Region, slices
+from ..parts.regions import Region, find_objects, slices
 from .label_file import Result
 from .polygons import polygon_of
 
@@ -55,10 +55,10 @@ def _digits(value: float) -> str:
 
 def _object_rows(result: Result) -> Iterator[Sequence[Any]]:
     """For each object a row of the whole, which has no part, and then one for each part."""
-    details, size, numbers = result.details(), result.size(), result.object_numbers()
+    (indices, details), size, numbers = result.read(), result.size(), result.object_numbers()
     sums, values = details.arrays["colour_sums"], np.array(details.legend.values)
     unit, scale = ("px", 1.0) if result.scale is None else ("mm", result.scale)
-    for found in result.found_objects():
+    for found in find_objects(indices, numbers, details.maps, details.legend):
         own = sums[sums[:, 0] == found.number]
         things: list[Any] = [("", "", found.box, numbers[slices(found.box)] == found.number, own)]
         things += [(as_text(p.part), p.label, p.box, p.mask, own[values[own[:, 1]] == p.label]) for p in found.parts]

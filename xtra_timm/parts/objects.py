@@ -13,6 +13,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..layers.naming import CELLS, LabelledParts
+from ..models.understudy import has_router
 from ..models.xtra_vit import Tree, XtraVisionTransformer
 from .decode import trees_of
 from .encode import Encoder, View
@@ -113,7 +114,7 @@ def _likeness(layer: LabelledParts, patches: Tensor, on_parts: Tensor) -> np.nda
 class ObjectSearch:
     def __init__(self, model: XtraVisionTransformer, encoder: Encoder) -> None:
         self.model, self.encoder = model, encoder
-        self.routes = model.hierarchical and len(model.mixing.prototypes) > 1 and not model.labelled
+        self.routes = has_router(model) and not model.labelled
         # The votes' weight is one over the root of the number of pictures.
         self.least_likeness = np.interp(float(model.naming.vote_weight) if model.labelled else 0, (0, 1), UNLIKE)
 
