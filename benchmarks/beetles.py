@@ -82,6 +82,9 @@ if __name__ == "__main__":
             results[key] = scores((each.mask, predictor(each.picture).labels) for each in beetles)
         if results.lacks(key := f"draw {draw}, tray {TRAYS[draw]}"):
             results[key] = on_tray(predictor, beetles, *TRAYS[draw])
+        if results.lacks(key := f"shipped model, tray {TRAYS[draw]}"):
+            found = remember_passes(PartPredictor(base), args.cache)(compose(beetles, *TRAYS[draw])[0])
+            results[key] = {"beetles": TRAYS[draw][0] * TRAYS[draw][1], "objects": len(found.objects)}
     for outline in ("colour", "sam"):
         if results.lacks(key := f"draw 2, {WITH_SAM} beetles, {outline}"):
             predictor = remember_passes(PartPredictor(model, outline=outline), args.cache)

@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+import skimage.data
 import torch
 from helpers import PHOTOS, figure, tiny
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.models.finder import finder_for
 from xtra_timm.parts import grouping, window
+from xtra_timm.parts.islands import find_islands
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +47,26 @@ def test_small_objects_are_numbered_in_rows_and_read_as_if_alone(predict):
         assert (own & expected).sum() / (own | expected).sum() > 0.6
         assert sum(part.area for part in found.parts) == found.mask.sum()
         assert found.box == Image.fromarray(found.mask).getbbox()
+
+
+def test_a_dense_tray_on_a_dark_ground_is_counted(small):
+    coins = Image.fromarray(skimage.data.coins()).convert("RGB")
+    found = PartPredictor(small)(coins).objects
+    assert len(found) == 24 and max(each.mask.sum() for each in found) < 3600
+
+
+def test_islands_are_specimens_and_not_dust_a_rim_or_one_objects_spots():
+    picture = Image.new("RGB", (600, 400), "white")
+    draw = ImageDraw.Draw(picture)
+    draw.rectangle((0, 0, 599, 399), outline="black", width=4)
+    draw.point((20, 200), "black")
+    for i in range(6):
+        draw.circle((100 + 70 * i, 200), 28, "brown")
+    islands = find_islands(picture, 0.02)
+    assert islands[200, 100:500:70].tolist() == [1, 2, 3, 4, 5, 6] and islands.max() == 6
+    assert find_islands(picture, 0.19) is None
+    draw.rectangle((50, 20, 550, 150), "green")
+    assert find_islands(picture, 0.02) is None
 
 
 def test_each_object_has_its_own_kinds_parts(predict, cat):

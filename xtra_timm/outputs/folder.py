@@ -17,6 +17,7 @@ from ..io.manifest import Manifest, digest
 from ..io.pictures import load_picture
 from ..io.progress import progress, say
 from ..models.fingerprint import fingerprint
+from ..models.pretrained import weights_folder
 from ..parts.predictor import PartPredictor, Prediction
 from . import crops, drafts, gallery, tables
 from .label_file import Result, write_labels, write_objects
@@ -34,15 +35,15 @@ TABLES: dict[str, tuple[str, Callable[..., None]]] = {
 DRAFTS = ("labelme", "yolo")
 OF_PICTURES = ("labels", "overlay", "objects", "arrays", "crops")
 KINDS = (*OF_PICTURES, *TABLES, *DRAFTS, "gallery")
-METHOD_PACKAGES = ("io", "layers", "models", "parts", "outputs")
+METHOD_PACKAGES = ("annotations", "io", "layers", "models", "parts", "outputs")
 
 
 @cache
 def method() -> str:
-    """A name for the code that makes a result. It is taken from the source, so that no change can be overlooked."""
-    package, hashed = Path(__file__).parents[1], hashlib.sha256()
+    """A name for the code and the shipped files that make a result. No change to them can be overlooked."""
+    package, hashed = Path(__file__).parents[1], hashlib.sha256((weights_folder() / "manifest.json").read_bytes())
     for name in METHOD_PACKAGES:
-        for file in sorted([*(package / name).glob("*.py"), *(package / name).glob("templates/*")]):
+        for file in sorted([*(package / name).rglob("*.py"), *(package / name).glob("templates/*")]):
             hashed.update(file.read_bytes())
     return f"{__version__} {hashed.hexdigest()[:16]}"
 

@@ -23,7 +23,7 @@ MINOR_TWIN = 0.03  # the same, for a group that is like the largest
 CUT_BY_FRAME = 0.4
 FIELD = 5  # tiny groups: so many are a tray, a flock or the like, where each one counts
 CRUMB = 2  # patches
-ALIKE = 0.5  # the cosine between two groups' mean patches
+ALIKE, TWINS = 0.5, 0.75  # cosines between two groups' mean patches
 TINY = 80  # patches. Where no group has more, the finder may join neighbours across a gap
 
 UNLIKE = 0.33  # the cosine between two halves of a group, below which their kinds are compared
@@ -33,6 +33,8 @@ KindOf = Callable[[np.ndarray], int | None]  # the specialist for some patches [
 class Groups(NamedTuple):
     numbers: np.ndarray  # [h, w]: each patch's group from 1, or 0. Larger groups come first
     kept: list[int]  # those that count as objects; the others are clutter
+    twins: list[int]  # those that look much as the largest does, which is among them
+    usual_share: float  # of the view, that the finder takes one object to cover
 
     def territories(self) -> np.ndarray:
         """`[h, w]`: every patch's nearest group."""
@@ -130,7 +132,7 @@ def find_groups(
         kind_of: For a model with several specialists.
         keep_all: Whether even a small group that is unlike the largest counts as an object.
     """
-    numbers = ndimage.label(foreground, TOUCHING)[0]
+    numbers, usual_share = ndimage.label(foreground, TOUCHING)[0], 1.0
     if finder is not None:
         guesses = finder(hidden.float())
         pieces = ndimage.label((guesses.objectness > 0).cpu().numpy().reshape(foreground.shape))[0]
@@ -138,20 +140,21 @@ def find_groups(
         chosen = foreground | (is_missed[pieces] & (pieces > 0))
         numbers = chosen.astype(int)
         if chosen.sum() > 1:
-            same = finder.same_object(guesses.of(torch.from_numpy(chosen.ravel()))).sigmoid()
+            guesses = guesses.of(torch.from_numpy(chosen.ravel()))
+            same, usual_share = finder.same_object(guesses).sigmoid(), float((2 * guesses.log_size.median()).exp())
             numbers = _split_at_gaps(_linked(same.nan_to_num().cpu().numpy(), chosen))
     numbers = _absorb_minor(_by_size(numbers))
     if finder is not None and kind_of is not None:
         numbers = _by_size(_split_kinds(numbers, patches, kind_of))
     if not numbers.any():
-        return Groups(numbers, [])
+        return Groups(numbers, [], [], usual_share)
     members = F.one_hot(torch.from_numpy(numbers).flatten())[:, 1:].T.float()
     looks = F.normalize(members @ patches.flatten(0, 1).float().cpu(), dim=1)
-    sizes, is_alike = members.sum(dim=1).numpy(), (looks @ looks[0]).numpy() > ALIKE
+    sizes, cosines = members.sum(dim=1).numpy(), (looks @ looks[0]).numpy()
     has_parts = np.bincount(numbers[foreground], minlength=len(sizes) + 1)[1:] > 0
     is_field = len(sizes) >= FIELD and sizes[0] <= TINY
     largest = (sizes * has_parts).max()
-    counts = (
-        (has_parts & (sizes >= MINOR * largest)) | (is_alike & (sizes >= MINOR_TWIN * largest)) | is_field | keep_all
-    )
-    return Groups(numbers, (np.flatnonzero(counts) + 1).tolist())
+    is_alike = (cosines > ALIKE) & (sizes >= MINOR_TWIN * largest)
+    counts = (has_parts & (sizes >= MINOR * largest)) | is_alike | is_field | keep_all
+    kept, twins = ((np.flatnonzero(chosen) + 1).tolist() for chosen in (counts, cosines > TWINS))
+    return Groups(numbers, kept, twins, usual_share)

@@ -17,8 +17,9 @@ from ..models.understudy import has_router
 from ..models.xtra_vit import Tree, XtraVisionTransformer
 from .decode import trees_of
 from .encode import Encoder, View
-from .grouping import Groups, find_groups
-from .regions import Box
+from .grouping import ALIKE, Groups, find_groups
+from .islands import box_around, find_islands, resampled
+from .regions import TOUCHING, Box
 from .window import Window, check_count
 
 WORTH_A_LOOK = 2.0  # how many times finer the patches of a closer look must be
@@ -138,8 +139,9 @@ class ObjectSearch:
     def _sightings(
         self, seen: Inspection, territory: np.ndarray, window: Window | None = None, number: int = 0
     ) -> Iterator[Sighting]:
-        """One, or none if a taught model was shown nothing like it."""
-        if seen.likeness_on(territory) < self.least_likeness:
+        """One, or none if a taught model was shown nothing like it and no mask was given."""
+        is_vouched_for = window is not None and window.certain
+        if not is_vouched_for and seen.likeness_on(territory) < self.least_likeness:
             return
         named, deciding, view = seen.named, seen.deciding, seen.view
         others = np.isin(seen.groups.numbers, seen.groups.kept) & ~territory
@@ -174,6 +176,34 @@ class ObjectSearch:
             close = self._look(picture, placed.box_around(member, 0.5, picture.size))
             yield from self._of_groups(close, close.groups_on(placed, member))
 
+    def _on_island(self, picture: Image.Image, islands: np.ndarray, island: int) -> Iterator[Sighting]:
+        """One object, or several like ones that touch."""
+        close = self._look(picture, box_around(islands == island, picture.size))
+        numbers = close.groups.numbers
+        under = resampled(islands, close.view.box, picture.size, numbers.shape)
+        on_it = np.bincount(numbers[under == island], minlength=numbers.max() + 1)
+        on_any = np.bincount(numbers[under > 0], minlength=numbers.max() + 1)
+        members = [group for group in close.groups.kept if 2 * on_it[group] > on_any[group]]
+        twins = [[group] for group in members if group in close.groups.twins]
+        land, territories = ndimage.binary_dilation(under == island, TOUCHING), close.groups.territories()
+        for groups in twins if len(twins) > 1 else [members] * bool(members):
+            yield from self._sightings(close, land & np.isin(territories, groups))
+
+    def _on_tray(self, picture: Image.Image, whole: Inspection) -> tuple[list[Sighting], list[int]]:
+        """What lies on the islands of a plain ground, and the scan's groups that lie on none."""
+        numbers, kept, _, usual_share = whole.groups
+        is_known = whole.likeness_on(numbers > 0) > WELL_KNOWN
+        if is_known or (islands := find_islands(picture, usual_share)) is None:
+            return [], kept
+        patches, on_objects = whole.view.patches[0].float().cpu(), np.isin(numbers, kept)
+        is_alike = F.cosine_similarity(patches, patches[on_objects].mean(dim=0), dim=2).numpy() > ALIKE
+        promising = np.array(Image.fromarray(on_objects | is_alike).resize(islands.shape[::-1]))
+        chosen = np.setdiff1d(islands[promising], [0]).tolist()  # labels and rulers are islands too
+        check_count(len(chosen))
+        covered = F.adaptive_max_pool2d(torch.from_numpy(islands > 0)[None].float(), numbers.shape)[0].numpy() > 0
+        sightings = [each for island in chosen for each in self._on_island(picture, islands, island)]
+        return sightings, [group for group in kept if group not in numbers[covered]]
+
     def _given(self, picture: Image.Image, whole: Inspection, window: Window, number: int) -> Iterator[Sighting]:
         seen = whole if window.box == whole.view.box else self._look(picture, window.box)
         shape = seen.groups.numbers.shape
@@ -191,13 +221,14 @@ class ObjectSearch:
             smallest_first = sorted(enumerate(windows, start=1), key=lambda given: given[1].inside.sum())
             return [each for number, window in smallest_first for each in self._given(picture, whole, window, number)]
         check_count(len(whole.groups.kept))
+        near, groups = self._on_tray(picture, whole)
         looks = {
             group: list(self._from_nearer(picture, whole, group))
-            for group in whole.groups.kept
+            for group in groups
             if self._deserves_look(picture, whole, group)
         }
-        near, far = [sighting for sightings in looks.values() for sighting in sightings], list[Sighting]()
-        for group in whole.groups.kept:
+        near, far = near + [sighting for sightings in looks.values() for sighting in sightings], list[Sighting]()
+        for group in groups:
             # What a closer look could not confirm stays as the scan saw it, unless it is a scrap of what one did find.
             corners = np.reshape(whole.box_around(group, 0, picture.size), (2, 2))
             x, y = corners.mean(axis=0)

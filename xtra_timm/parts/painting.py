@@ -17,7 +17,7 @@ from .colours import shrunk_size
 from .decode import Levels
 from .labels import CELLS_PER_PATCH, enlarged_argmax
 from .objects import Sighting
-from .outlines import CELL, drop_specks, outline, settle
+from .outlines import CELL, by_thickness, drop_specks, outline, settle
 from .regions import Box, slices
 
 SKETCH_SIDE = 384
@@ -123,7 +123,7 @@ class Canvas:
         shares: Tensor = (parts / best) ** SHARPEN
         shares = shares / shares.sum(dim=0)
         if self.style.settles:
-            shares = settle(shares, cells, inside)
+            shares = settle(by_thickness(shares, inside), cells, inside)
         labels = enlarged_argmax(F.pad(shares, (0, 0, 0, 0, 1, 0), value=-1), shown.height, shown.width).numpy()
         labels *= mask & allowed
         if self.refiner is not None and labels.any():
