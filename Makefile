@@ -13,7 +13,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 demo: .venv/.base
-	$(BIN)/xtra parts docs/photos -o demo
+	$(BIN)/xtra parts docs/photos -o demo --names
 
 .venv/.base: setup.cfg
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,6 @@
 import logging
+import os
+import shutil
 from typing import NamedTuple
 
 import pytest
@@ -6,6 +8,7 @@ import timm
 import torch
 import yaml
 from helpers import SMALL, TINY, tiny, write_pictures
+from playwright.sync_api import sync_playwright
 
 from xtra_timm.cli import main
 from xtra_timm.export import save_model
@@ -101,3 +104,12 @@ def recipe(config, tiny_name):
     defaults |= {"epochs": 2, "batch_size": 8, "workers": 0, "head_hidden_dim": 32, "head_dim": 16, "lr": 1e-3}
     defaults |= {"maps_teacher": tiny_name, "probe_epochs": None}
     return lambda **settings: config(**defaults | settings)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = os.environ.get("XTRA_BROWSER") or shutil.which("chromium") or shutil.which("google-chrome")
+    if not program and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on PATH, or XTRA_BROWSER")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)

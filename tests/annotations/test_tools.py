@@ -257,7 +257,7 @@ def test_renumbered_labelme_pairs():
 def test_points_and_lines_leave_the_rest_unknown():
     marks = [("wheel", "point", [[5, 5]]), ("door", "linestrip", [[10, 30], [30, 30], [30, 40]])]
     labelme(*marks)
-    refused("show no background")
+    assert [read()[y, x] for x, y in ((5, 5), (55, 9))] == ["wheel", "?"]
     labelme(*marks, ("background", "rectangle", [[50, 0], [63, 47]]))
     assert [read()[y, x] for x, y in ((5, 5), (20, 30), (55, 9), (25, 36))] == ["wheel", "door", "background", "?"]
     labelme(*marks, ("roof", "polygon", SQUARE))

@@ -65,7 +65,7 @@ def test_any_history_ends_as_a_fresh_folder_with_every_edit_in_it(parts, seed):
         parts("day1", "day2", *settings, *FLAGS, out=out)
     assert {name: Path("out", name).read_bytes() for name in edits} == edits
     gallery = next(text for name, text in files_in("out").items() if name.endswith(".html") and name not in edits)
-    assert gallery.count(b"<figure>") == len(list(Path("fresh").rglob("*.labels.png")))
+    assert gallery.count(b'"sure":') == len(list(Path("fresh").rglob("*.labels.png")))
     plain = {name: content for name, content in files_in("fresh").items() if name != "index.html"}
     ours = [content for name, content in files_in("out").items() if name not in edits and not name.endswith(".html")]
     assert sorted(ours) == sorted(plain.values())

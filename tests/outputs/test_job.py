@@ -28,7 +28,7 @@ def listing(folder):
     return sorted(
         path.relative_to(folder).as_posix()
         for path in folder.rglob("*")
-        if path.is_file() and path.name != manifest.FILE
+        if path.is_file() and path.name != manifest.FILE and ".gallery." not in path.name
     )
 
 
@@ -105,7 +105,7 @@ def test_an_interruption_leaves_whole_results(parts, tmp_path, monkeypatch, erro
 
     def failing(path):
         calls.append(path)
-        if len(calls) == 4:  # the second picture's overlay
+        if len(calls) == 5:  # the second picture's overlay
             raise error
         original(path)
 
@@ -147,7 +147,7 @@ def test_ranks_share_the_pictures(parts, pictures, lively_name, tmp_path):
     assert {row.split(",")[0] for row in (tmp_path / "out" / "parts.csv").read_text().splitlines()[1:]} == {
         path.name for path in pictures.iterdir()
     }
-    assert (tmp_path / "out" / "index.html").read_text().count("<figure>") == 16
+    assert (tmp_path / "out" / "index.html").read_text().count('"sure":') == 16
     assert "16 already done" in parts(pictures, *flags).err
 
 
@@ -248,7 +248,7 @@ def test_a_rerun_reads_only_the_new_pictures(parts, tmp_path, monkeypatch):
     new, read, content_hash = save(figure(7)[0], tmp_path / "in" / "new.png"), [], sources.file_hash
     monkeypatch.setattr(sources, "file_hash", lambda path: read.append(path) or content_hash(path))
     parts(tmp_path / "in")
-    assert read == [new] and (tmp_path / "out" / "index.html").read_text().count("<figure>") == 3
+    assert read == [new] and (tmp_path / "out" / "index.html").read_text().count('"sure":') == 3
 
 
 def test_a_rerun_takes_up_a_mask_that_has_become_a_photo(parts, tmp_path):
@@ -270,7 +270,7 @@ def test_a_rerun_restores_every_file_and_forgets_a_deleted_picture(parts, lively
         assert listing(out) == whole, name
     files[1].unlink()
     parts(tmp_path / "in", *flags)
-    assert (out / "index.html").read_text().count("<figure>") == 1 and not list(out.rglob("01*"))
+    assert (out / "index.html").read_text().count('"sure":') == 1 and not list(out.rglob("01*"))
 
 
 def test_a_rerun_sees_a_model_that_changed_in_place(parts, pictures, tmp_path):

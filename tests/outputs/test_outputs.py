@@ -72,7 +72,7 @@ def test_every_output_agrees_with_the_labels_after_a_rerun(parts, named, tmp_pat
             assert np.array_equal(crop[crop[..., 3] > 0, :3], np.array(sample.load().picture)[found.mask(part)])
             assert not crop[crop[..., 3] == 0].any()
     assert not [row for row in rows(out) if row["part"].startswith("=")]
-    assert {path.name for path in out.glob("*/")} == {"crops", "objects", "sub"}
+    assert {path.name for path in out.glob("*/")} == {"crops", "gallery", "objects", "sub"}
 
     files[0].unlink()
     parts("--size", 32)  # the tables and the cut-outs follow

@@ -1,93 +1,137 @@
 """The gallery, the search page and the explanations, in a real browser."""
 
 import io
-import os
 import shutil
 
 import numpy as np
 import pytest
-from helpers import PHOTOS, SMALL, figure, save, tiny
+from helpers import PHOTOS, SMALL, drawn, figure, save, tiny
 from PIL import Image
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect
 
 from xtra_timm import PartPredictor
+from xtra_timm.cli import main
 from xtra_timm.export import save_model
-from xtra_timm.parts.colours import PALETTE, level_colours
+from xtra_timm.parts.colours import PALETTE
 
-BROWSER = os.environ.get("XTRA_BROWSER") or shutil.which("chromium") or shutil.which("google-chrome")
 NAMES = ['"><img src=x onerror=alert(1)>.png', "100% #1 & $figures?.png", "鳥.png"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not BROWSER and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on PATH, or XTRA_BROWSER")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER)
 
 
 @pytest.fixture
 def visit(browser):
-    page, problems, requests = browser.new_page(), [], []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: requests.append(request.url))
+    problems, requests = [], []
 
-    def load(path):
+    def load(path, **options):
+        page = browser.new_page(**options)
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: requests.append(request.url))
         page.goto(path.as_uri())
-        page.wait_for_function("[...document.images].every(image => image.naturalWidth > 0)")
+        page.wait_for_function("[...document.querySelectorAll('figure img')].every(image => image.naturalWidth > 0)")
         return page
 
     yield load
     assert not problems and all(url.startswith(("file:", "data:")) for url in requests)
 
 
-def veiled(page, button, factor, level):
-    page.get_by_role("button", name=button, exact=True).click()
-    page.wait_for_selector(f'figure:last-child canvas[data-shown="{factor}"][data-level="{level}"]')
-    script = "c => [c.height, [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]]"
-    height, pixels = page.locator("canvas").last.evaluate(script)
-    return np.reshape(pixels, (height, -1, 4))[..., 3] > 0
+@pytest.fixture(scope="module")
+def moved(tmp_path_factory):
+    """The gallery of a person, a cat and a broken file; and the person's picture, which it must not need."""
+    root = tmp_path_factory.mktemp("gallery")
+    for name in ("astronaut", "cat"):
+        save(Image.open(PHOTOS / f"{name}.jpg").resize((256, 256)), root / "in" / f"{name}.png")
+    (root / "in" / "broken.jpg").write_bytes(b"no picture")
+    assert main(["parts", str(root / "in"), "-o", str(root / "out"), "--model", SMALL, "--size", "224"]) == 1
+    shutil.move(root / "in", root / "elsewhere")
+    return shutil.move(root / "out", root / "moved") / "index.html", root / "elsewhere" / "astronaut.png"
+
+
+def first_tile(page, state):
+    return drawn(page.wait_for_selector(f'figure:first-child canvas[data-drawn="{state}"]'))
+
+
+def captions(page):
+    return page.locator("figcaption").all_inner_texts()
 
 
 def test_every_factor_has_its_own_colour():
     assert len(np.unique(PALETTE, axis=0)) == 256
+    assert np.linalg.norm(PALETTE[:32, None].astype(int) - PALETTE[:32], axis=2)[np.triu_indices(32, 1)].min() > 40
 
 
-def test_a_parts_children_have_shades_of_its_colour():
-    parents = [[0, 1, 1, 2, 3, 3, 4], [0, 2, 2, 1, 1]]
-    fine, middle, coarse = level_colours(3, parents)
-    assert len(np.unique(fine, axis=0)) == 7 and not fine[0].any() and np.array_equal(coarse, PALETTE[:3])
-    assert fine[1:].argmax(axis=1).tolist() == [2, 2, 2, 0, 0, 0]  # blue under factor 2, and red under factor 1
-    assert middle[1:].argmax(axis=1).tolist() == [2, 2, 0, 0]
+def test_each_view_is_drawn_in_its_legends_colours(moved, small, visit):
+    page = visit(moved[0])
+    parts = PartPredictor(small, 224, names=True)(moved[1])
+    assert (first_tile(page, "named ") == parts.legend.colours[parts.legend.to_indices(parts.labels)]).mean() > 0.99
+    for count in (8, 32):
+        labels = PartPredictor(small, 224, factors=count)(moved[1]).labels
+        page.get_by_label("View").select_option(f"{count} factors")
+        assert np.array_equal(first_tile(page, f"{count} "), PALETTE[labels])
+        largest = np.bincount(labels.ravel())[1:].argmax() + 1
+        button = page.get_by_role("button", name=f"factor {largest} ")
+        expect(button.locator("i")).to_have_css("background-color", "rgb({}, {}, {})".format(*PALETTE[largest]))
+        button.click()
+        assert np.array_equal(first_tile(page, f"{count} factor {largest}").any(axis=2), labels == largest)
+    assert "0 is the background" in page.inner_text("#help") and "broken.jpg" in page.text_content(".warning")
 
 
-def test_the_gallery_switches_between_levels(xtra, small, visit, tmp_path):
-    path = save(Image.open(PHOTOS / "astronaut.jpg").resize((128, 96)), tmp_path / "a.png")
-    xtra("parts", path, "-o", tmp_path / "out", "--model", SMALL, "--size", 160)
-    page = visit(tmp_path / "out" / "index.html")
-    page.add_style_tag(content="figure a { width: 128px }")
-    overlays = {count: PartPredictor(small, 160, factors=count)(path) for count in (32, 16, 8)}
-    for level, (count, parts) in enumerate(overlays.items()):
-        assert not veiled(page, f"{count} factors", -1, level).any()
-        shot = np.asarray(Image.open(io.BytesIO(page.locator("figure a").screenshot())).convert("RGB"))[:96, :128]
-        errors = {k: np.abs(shot - np.asarray(other.overlay(), int)).mean() for k, other in overlays.items()}
-        assert min(errors, key=errors.get) == count and errors[count] < 8
-        largest = int(np.bincount(parts.labels.ravel())[1:].argmax()) + 1
-        assert np.array_equal(veiled(page, f"Factor {largest}", largest, level), parts.labels != largest)
+def test_filters_are_kept_in_the_address(moved, visit):
+    page = visit(moved[0])
+    page.get_by_label("Kind").select_option("mammal")
+    page.reload()
+    assert captions(page) == ["cat.png"]
+    page.get_by_label("Kind").select_option("")
+    page.get_by_label("File").fill("ASTRO")
+    assert captions(page) == ["astronaut.png"]
+    page.get_by_label("File").fill("")
+    page.get_by_role("button", name="torso").click()
+    assert captions(page) == ["astronaut.png"]
+    page.get_by_role("button", name="All").click()
+    page.get_by_label("Order").select_option("unsure")
+    assert captions(page) == [name for _, name in sorted(page.evaluate("items.map(item => [item.sure, item.name])"))]
+
+
+def test_a_picture_opens_large_and_tells_its_parts(moved, visit):
+    page = visit(moved[0])
+    page.locator("figure button").first.press("Enter")
+    expect(page.locator("#pointed")).to_have_text("Point at a part.")
+    box = page.locator(".sheet").bounding_box()
+    page.mouse.move(box["x"] + 0.44 * box["width"], box["y"] + 0.24 * box["height"])
+    told = page.inner_text("#pointed")
+    assert ", person · head (111) · factor " in told and told.startswith("Object ") and told.endswith(" of 8")
+    page.get_by_label("Tint").fill("0")
+    shot = Image.open(io.BytesIO(page.locator(".sheet").screenshot())).convert("RGB").resize((256, 256))
+    assert np.abs(np.asarray(shot, int) - np.asarray(Image.open(moved[1]))).mean() < 6
+    page.get_by_label("Zoom in").click()
+    assert page.locator(".sheet").bounding_box()["width"] == pytest.approx(1.5 * box["width"], abs=1)
+    page.keyboard.press("ArrowRight")
+    page.reload()
+    expect(page.locator("#name")).to_have_text("cat.png")
+    page.go_back()
+    expect(page.locator("dialog")).to_be_hidden()
+
+
+def test_on_a_phone_the_header_leaves_room(moved, visit):
+    page = visit(moved[0], viewport={"width": 360, "height": 740}, has_touch=True)
+    assert page.locator("header").bounding_box()["height"] < 0.3 * 740
+    page.get_by_text("Legend and filters").tap()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("[...document.querySelectorAll('header, nav')].every(e => e.scrollHeight <= e.clientHeight)")
 
 
 def test_names_stay_text_in_the_gallery_and_in_a_search(xtra, lively_name, visit, tmp_path):
     files = [save(figure(i)[0], tmp_path / "in" / name) for i, name in enumerate(NAMES)]
-    xtra("name", lively_name, "-o", tmp_path / "m", "<b>x</b>=1,2,3,4,5,6,7")
+    name = "</script><b>x</b>"
+    xtra("name", lively_name, "-o", tmp_path / "m", f"{name}=1,2,3", "rest=4,5,6,7")
     xtra("parts", tmp_path / "in", "-o", tmp_path / "out", "--model", tmp_path / "m", "--size", 48)
-    page = visit(tmp_path / "out" / "index.html")
-    assert page.locator("figcaption").all_inner_texts() == NAMES
-    assert page.locator("button").all_inner_texts() == ["All parts", "background", "<b>x</b>"]
-    assert np.array_equal(veiled(page, "<b>x</b>", 1, 0), ~PartPredictor(tmp_path / "m", 48)(files[2]).mask("<b>x</b>"))
-    xtra("search", files[0], "--in", tmp_path / "out", "--part", "<b>x</b>")
+    page, mask = visit(tmp_path / "out" / "index.html"), PartPredictor(tmp_path / "m", 48)(files[0]).mask(name)
+    assert captions(page) == NAMES and page.locator("nav button").all_inner_texts()[1].startswith(f"{name} ")
+    xtra("search", files[0], "--in", tmp_path / "out", "--part", name)
     page = visit(tmp_path / "out" / "search.html")
-    assert page.inner_text("h1") == f"Most like {NAMES[0]}, by <b>x</b>"
-    assert page.locator("figcaption").all_inner_texts()[1] == f"1.000 {NAMES[0]}"
+    assert page.inner_text("h1") == f"Most like {NAMES[0]}, by {name}"
+    assert captions(page)[:2] == [f"{NAMES[0]}\nThe query", f"{NAMES[0]}\nSimilarity 1.000"]
+    assert np.array_equal(first_tile(page, f"3 {name}").any(axis=2), mask) and not mask.all()
+    page.locator("figure button").first.click()
+    expect(page.locator("dialog")).to_be_visible()
 
 
 def test_explanations_name_the_class_and_sum_to_its_logit(xtra, refused, tiny_name, visit, tmp_path):
@@ -99,7 +143,7 @@ def test_explanations_name_the_class_and_sum_to_its_logit(xtra, refused, tiny_na
     path = save(figure(0)[0], tmp_path / NAMES[0])
     xtra("explain", path, "--model", tmp_path / "m", "-o", tmp_path / "out")
     page = visit(tmp_path / "out" / "explain.html")
-    assert page.inner_text("figcaption").startswith(f"{NAMES[0]}: <i>dog</i>, 9")
+    assert page.inner_text("figcaption").startswith(f"{NAMES[0]}\n<i>dog</i>, 9")
     *shares, total = map(float, page.locator("td:nth-child(2)").all_inner_texts())
     logit = model(PartPredictor(model, 48).encoder.preprocess.centre(figure(0)[0], 0.875)[None])[0, 1].item()
     assert total == pytest.approx(logit, abs=0.01) and sum(shares) == pytest.approx(logit, abs=0.05)

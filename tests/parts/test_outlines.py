@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage import measure as regions
 
 from xtra_timm.parts.measuring import colour_sums, measure
-from xtra_timm.parts.outlines import CELL, by_thickness, drop_specks, outline, settle
+from xtra_timm.parts.outlines import CELL, drop_specks, outline, settle
 
 
 def beetle(side):
@@ -80,12 +80,3 @@ def test_pieces_frame_and_colours():
     picture = Image.fromarray(np.arange(12, dtype=np.uint8).reshape(1, 4, 3))
     sums = colour_sums(picture, np.array([[2, 0, 2, 2]], np.uint8), np.array([[1, 0, 3, 3]], np.uint8))
     assert sums.tolist() == [[1, 2, 0, 1, 2], [3, 2, 15, 17, 19]]
-
-
-def test_a_thick_part_gives_up_the_stub_of_a_thin_one():
-    disc = np.hypot(*(np.indices((30, 60)) - [[[14.5]], [[11.5]]])) < 10
-    inside = disc.copy()
-    inside[14:16, 20:58] = True
-    head = torch.sigmoid((28 - torch.arange(60.0)) / 4).expand(30, 60)
-    labels = by_thickness(torch.stack([head, 1 - head]), inside).argmax(dim=0)
-    assert (labels[disc] == 0).all() and (labels[14:16, 25:58] == 1).all()

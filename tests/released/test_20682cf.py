@@ -121,7 +121,7 @@ def test_train_py_resumes_with_its_optimizer(stored):
 def test_results_of_xtra_parts(stored, xtra):
     """A rerun takes the stored result for its own, and leaves or writes the same values under the same name."""
     xtra("parts", "cat.png", "-o", "parts", "--model", "local-dir:fitted", "--size", 32, "--arrays")
-    assert sorted(os.listdir("parts")) == sorted([".xtra-manifest", "cat.objects.png", *os.listdir(RELEASE / "parts")])
+    assert set(os.listdir("parts")) == {".xtra-manifest", "cat.objects.png", "gallery", *os.listdir(RELEASE / "parts")}
     predictor = PartPredictor("local-dir:fitted", 32)
     for folder, fresh in ((RELEASE / "parts", unrefined(predictor, "cat.png")), (Path("parts"), predictor("cat.png"))):
         labels, arrays = np.array(Image.open(folder / "cat.labels.png")), np.load(folder / "cat.npz")

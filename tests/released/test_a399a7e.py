@@ -93,7 +93,7 @@ def test_results_are_adopted_whole(stored, xtra):
     assert "Kept" not in xtra("parts", "photos/cat.png", *RERUN).err
     earlier, now = {name for name in visible(RELEASE / "results") if name.name != "search.html"}, set(visible("results"))
     assert all(name.parts[0] == "crops" for name in earlier - now)  # of a part that was only a speck
-    assert all(name.parts[0] == "objects" or name.match("*objects.*") for name in now - earlier)
+    assert all(name.parts[0] in ("objects", "gallery") or name.match("*objects.*") for name in now - earlier)
     predictor = PartPredictor(RERUN[RERUN.index("--model") + 1], RERUN[RERUN.index("--size") + 1])
     stored_labels = Image.open(RELEASE / "results" / "cat.labels.png")
     assert np.mean(unrefined(predictor, "photos/cat.png")[0] == stored_labels) > 0.999

@@ -1,5 +1,7 @@
 """Small models and synthetic data."""
 
+import base64
+import io
 import itertools
 import json
 import os
@@ -182,3 +184,9 @@ def unrefined(predictor, path):
     labels = Levels.decode(model, view.patches, view.stream, picture).labels(-1, picture.size)
     factors = model.factors_at(tree, -1, view.patches.flatten(1, 2))
     return predictor.legend.to_values(labels), tree.maps[-1][0].numpy(), factors[0].numpy()
+
+
+def drawn(canvas):
+    """The pixels `[H, W, 3]` of a canvas in a browser."""
+    encoded = canvas.evaluate("canvas => canvas.toDataURL()").split(",")[1]
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))).convert("RGB"))

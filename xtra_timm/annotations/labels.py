@@ -92,8 +92,6 @@ def read_labels(source: str | os.PathLike[str], pictures: Sequence[Found], readi
     found = Source(Path(source), pictures, reading or Reading())
     labels = join(found, *found.find(), all_names=False)
     check_outlined(labels.samples, found.path)
-    if any(sample.sparse for sample in labels.samples) and not any(0 in used for used in labels.used):
-        raise XtraError(f"The points and lines in {source} show no background. Add some with the label 'background'.")
     return labels._replace(names=[BACKGROUND if labels.names[0] == "0" else labels.names[0], *labels.names[1:]])
 
 

@@ -13,7 +13,7 @@ import torch
 from .._version import __version__
 from ..errors import XtraError
 from ..io.progress import say
-from . import evaluate, explain, export, finetune, fit, name, parts, pretrain, search, timm_script, vct
+from . import evaluate, explain, export, finetune, fit, label, name, parts, pretrain, search, timm_script, vct
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="xtra", description="Find objects' parts without labels; train and evaluate the models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for command in (parts, fit, name, search, explain, pretrain, timm_script, finetune, evaluate, export, vct):
+    for command in (parts, label, fit, name, search, explain, pretrain, timm_script, finetune, evaluate, export, vct):
         command.register(commands)
     args = parser.parse_args(argv)
     # Leaving by an exception lets temporary files be removed.

@@ -27,6 +27,7 @@ def register(commands: Any) -> None:
     options.add_model(parser)
     options.add_reading_size(parser)
     options.add_level(parser)
+    parser.add_argument("--names", action="store_true", help="label parts by name, such as a bird's head")
     options.add_device(parser)
     options.add_overwrite_edits(parser)
     parser.add_argument("--arrays", action="store_true", help="also write soft maps and factor vectors as .npz")
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
 
     settings = options.pick(args, "model", "size", "device", "factors", "fast", "batch_size", "workers", "overwrite")
     settings["precision"] = "int8" if args.int8 else args.precision
-    settings |= options.pick(args, "scale", "outline") | _objects(args.objects)
+    settings |= options.pick(args, "names", "scale", "outline") | _objects(args.objects)
     settings["reading"] = Reading(**label_options.given(args))
     extras = [name for name in EXTRAS if getattr(args, name)] + ["csv"] * (args.scale is not None)
     return 1 if write_parts(args.photos, args.output, extras=extras, **settings) else 0

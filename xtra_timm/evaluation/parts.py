@@ -161,7 +161,6 @@ def evaluate_parts(
         patches, stream = features.context(sample.path)
         return Levels.decode(vit, patches, stream, loaded.picture).labels(level, loaded.picture.size)
 
-    count = vit.level_sizes[level]
-    return {"size": size, "method": "factors", "factors": count} | score_labels(
-        data, label, count, names=vit.part_names
-    )
+    count = vit.level_sizes[level] if predictor is None else len(predictor.legend.names)
+    scores = score_labels(data, label, count, names=vit.part_names)
+    return {"size": size, "method": "factors", "factors": count} | scores

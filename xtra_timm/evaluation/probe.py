@@ -13,7 +13,7 @@ from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess
 from ..io.progress import in_threads
 from ..models.xtra_vit import XtraVisionTransformer
-from ..parts.colours import level_colours, overlay
+from ..parts.colours import overlay
 from ..parts.decode import Levels
 from ..training.pretrain import SHEET_PICTURES, PretrainSettings
 from ..training.report import Findings
@@ -45,8 +45,7 @@ def overlay_sheet(vit: XtraVisionTransformer, pictures: Sequence[Image.Image], s
         tile = picture.resize((TILE, TILE))
         _, patches, stream = vit.forward_backbone(preprocess.whole(picture)[None].to(vit.factor_token))
         levels = Levels.decode(vit, patches, stream, tile)
-        colours = level_colours(vit.num_factors, levels.tree)
-        tinted = [overlay(tile, levels.labels(level, tile.size), palette) for level, palette in enumerate(colours)]
+        tinted = [overlay(tile, levels.labels(level, tile.size)) for level in range(rows - 1)]
         for row, image in enumerate([tile, *reversed(tinted)]):
             sheet.paste(image, (TILE * column, TILE * row))
     return sheet

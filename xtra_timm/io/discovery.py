@@ -18,7 +18,7 @@ EXTENSIONS = frozenset(
     (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".avif", ".bmp", ".gif")
     + (".heic", ".heif", ".ppm", ".pgm", ".jp2")
 )
-RESULT_SUFFIXES = (".labels.png", ".objects.png", ".overlay.jpg", ".crop.png", ".explained.jpg")
+RESULT_SUFFIXES = (".labels.png", ".objects.png", ".overlay.jpg", ".gallery.jpg", ".crop.png", ".explained.jpg")
 CLUTTER = frozenset(("thumbs.db", "__macosx", "@eadir"))
 MASK_WORDS = r"mask|annot|label|seg|trimap|matte|alpha|instance|ground.?truth|(?<![a-z])(gt|ann)"
 # What a mask's name and its photo's may differ by, as in 7_leftImg8bit.png and 7_gtFine_labelIds.png.

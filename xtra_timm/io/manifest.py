@@ -175,7 +175,7 @@ class Manifest:
     def _place(self, name: str, sha256: str) -> str:
         """The name itself, or else such as parts~new.csv and bird~new2.labels.png."""
         file = PurePosixPath(name)
-        ending = "".join(file.suffixes[-2:] if file.suffix in (".png", ".jpg") else file.suffixes[-1:])
+        ending = "".join(file.suffixes[-2:] if file.suffix in (".png", ".jpg", ".js") else file.suffixes[-1:])
         others = (f"{name.removesuffix(ending)}~new{number if number > 1 else ''}{ending}" for number in range(1, 999))
         return next(path for path in itertools.chain([name], others) if self._is_free(path, name, sha256))
 

@@ -1,18 +1,22 @@
-"""The shipped object finders, and the point in the backbone that they read.
+"""The shipped object finders and vocabularies, and the point in the backbone that a finder reads.
 
 Two blocks before its end, DINOv2 still tells twins apart. Its last blocks make them alike.
 """
+
+import json
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..layers.objects import ObjectFinder
-from .pretrained import load_factor_file
+from ..layers.vocabulary import Vocabulary
+from .pretrained import load_factor_file, shipped_facts
 from .schedule import STREAM_BLOCKS
 from .xtra_vit import XtraVisionTransformer
 
 FINDERS = {384: "finder_small.dinov2_v1", 768: "finder_base.dinov2_v1"}  # by the backbone's width
+VOCABULARIES = {384: "names_small.dinov2_v1", 768: "names_base.dinov2_v1"}
 SAME_BACKBONE = 0.9  # the cosine between class tokens. Fine-tuning leaves it far higher
 
 
@@ -26,6 +30,16 @@ def finder_for(model: XtraVisionTransformer) -> ObjectFinder | None:
     finder.to(model.cls_token.device).eval().requires_grad_(False)
     likeness = F.cosine_similarity(finder.class_token, model.cls_token.flatten().float(), dim=0)
     return finder if likeness > SAME_BACKBONE else None
+
+
+def vocabulary_for(model: XtraVisionTransformer) -> Vocabulary | None:
+    """Its own, or else the shipped one. None if its parts are a user's, or if it has no finder."""
+    if model.vocabulary is not None or model.part_names is not None or finder_for(model) is None:
+        return model.vocabulary
+    name = VOCABULARIES[model.embed_dim]
+    vocabulary = Vocabulary(model.embed_dim, **json.loads(shipped_facts(name)["vocabulary"]))
+    vocabulary.load_state_dict(load_factor_file(name))
+    return vocabulary.to(model.factor_token.device)
 
 
 def tap_block(model: XtraVisionTransformer) -> int:

@@ -39,7 +39,7 @@ def fingerprint(
     for name, module in model.named_modules():
         if name and include(name + ".") and name != "aggregations":
             settings = [getattr(module, key, None) for key in SETTINGS]
-            digest.update(f"{name} {describe(name, module)} {settings}".encode())
+            digest.update(f"{name} {describe(name, module)} {settings}{getattr(module, 'spec', '')}".encode())
     stages = model.stage_blocks if include("aggregations.") else None
     names = (model.part_names, model.part_values) if include("naming.") else None
     digest.update(f"{stages} {names} {model.pos_embed_grid} {model.pos_embed_antialias}".encode())

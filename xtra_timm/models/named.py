@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import XtraError
 from ..layers.naming import LabelledParts, MergedFactors
 
-NAMING_ARGS = ("part_names", "part_values", "merge_factors", "exemplars", "taught_size")
+NAMING_ARGS = ("part_names", "part_values", "merge_factors", "exemplars", "taught_size", "vocabulary")
 MAX_PARTS = 256
 MAX_VALUE = 65_535
 

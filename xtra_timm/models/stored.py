@@ -16,7 +16,7 @@ def complete_pickle(state: dict[str, Any]) -> dict[str, Any]:
     """A pickled `XtraVisionTransformer` lacks the attributes that came after it."""
     later = {"hierarchical": False, "stream_start": 0, "pools_factors": state["global_pool"] == "factor"}
     later |= {"naming": None, "labelled": False, "part_names": None, "part_values": None}
-    later |= {"readout_is_default": False, "taught_size": None, "unmixing": False}
+    later |= {"readout_is_default": False, "taught_size": None, "unmixing": False, "vocabulary": None}
     if (head := state["_modules"].get("mixing")) is not None:
         vars(head).setdefault("unmixing", False)
     return {key: value for key, value in later.items() if key not in state["_modules"]} | state

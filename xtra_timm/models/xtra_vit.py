@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
@@ -19,6 +19,7 @@ from ..layers.mixing import MixingHead
 from ..layers.readout import FactorReadout, default_readout
 from ..layers.resample import fit_to_patches, fold_resize, resample_positions
 from ..layers.specialists import SpecialistHead
+from ..layers.vocabulary import Vocabulary
 from .heads import match_head
 from .intermediates import Intermediates
 from .named import check_names, naming_layer
@@ -28,7 +29,7 @@ from .schedule import even_stages, resolve_schedule, stream_plan
 from .stored import complete_pickle
 
 MLP_LAYERS = {"mlp": Mlp, "swiglu": SwiGLU, "swiglu_packed": SwiGLUPacked}
-FACTOR_PREFIXES = ("factor_token", "aggregations.", "mixing.", "readout.", "naming.")
+FACTOR_PREFIXES = ("factor_token", "aggregations.", "mixing.", "readout.", "naming.", "vocabulary.")
 
 
 def is_factor_key(name: str) -> bool:
@@ -80,6 +81,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         merge_factors: The named part of each factor of one level; see `MergedFactors`.
         exemplars: In place of that, the number of labelled patches; see `LabelledParts`.
         taught_size: The short side at which those patches were read, and so the model's default for finding parts.
+        vocabulary: The arguments of a `Vocabulary`, in place of the shipped one. `xtra name` sets them.
         joint: All tokens read all, as in the paper. Otherwise CLS and the patches do not read the factors.
         global_pool: As in timm; or "parts" or "factor", to classify from the factor tokens. Under "parts" each
             counts as far as its part is in the picture.
@@ -116,6 +118,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         merge_factors: Sequence[int] | None = None,
         exemplars: int = 0,
         taught_size: int | None = None,
+        vocabulary: Mapping[str, Any] | None = None,
         joint: bool = False,
         global_pool: str = "token",
         pos_embed_grid: int | Sequence[int] = 37,
@@ -139,7 +142,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
             weight_init="skip",
             **kwargs,
         )
-        dd = {"device": kwargs.get("device"), "dtype": kwargs.get("dtype")}
+        dd: dict[str, Any] = {"device": kwargs.get("device"), "dtype": kwargs.get("dtype")}
         dim = self.embed_dim
         self.joint = joint
         if both_norms and isinstance(self.norm, nn.Identity):
@@ -178,6 +181,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         self.register_buffer("joint_attention", torch.tensor(int(joint), device=dd["device"]))
         levels = self.factor_schedule if specialists else self.factor_schedule[-1:]
         self.naming: Any = naming_layer(dim, levels, part_names, merge_factors, exemplars, **dd)
+        self.vocabulary: Any = None if vocabulary is None else Vocabulary(dim, **vocabulary, **dd)
         self.labelled = exemplars > 0
         self.taught_size = taught_size
         self.part_names = None if part_names is None else list(part_names)

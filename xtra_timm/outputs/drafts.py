@@ -15,18 +15,23 @@ YOLO_NAMES, YOLO_OBJECTS = "yolo/data.yaml", "yolo/objects/{}.csv"
 LABELME_VERSION = "5.4.1"  # whose fields these are
 
 
-def write_labelme(path: Path, result: Result, picture: str) -> None:
+def labelme_shape(label: str, points: Any, kind: str = "polygon", group: int | None = None) -> dict[str, Any]:
+    plain: dict[str, Any] = {"description": "", "shape_type": kind, "flags": {}, "mask": None}
+    return {"label": label, "points": points, "group_id": group, **plain}
+
+
+def labelme_file(shapes: list[dict[str, Any]], picture: str, size: tuple[int, int]) -> dict[str, Any]:
     """`picture` is the way from the file to its photo. Ticking the flag says that the photo shows no part."""
-    plain: dict[str, Any] = {"description": "", "shape_type": "polygon", "flags": {}, "mask": None}
-    regions = sorted(result.regions(), key=lambda region: -region.area)  # LabelMe paints them in this order
-    shapes = []
-    for region in regions:
-        points, group = polygon_of(region, "polygon").tolist(), region.object if result.objects else None
-        shapes.append({"label": region.part, "points": points, "group_id": group, **plain})
-    width, height = result.size()
     content: dict[str, Any] = {"version": LABELME_VERSION, "flags": {"background": False}, "shapes": shapes}
-    content |= {"imagePath": picture, "imageData": None, "imageHeight": height, "imageWidth": width}
-    path.write_text(json.dumps(content), encoding="ascii")
+    return content | {"imagePath": picture, "imageData": None, "imageHeight": size[1], "imageWidth": size[0]}
+
+
+def write_labelme(path: Path, result: Result, picture: str) -> None:
+    shapes = [
+        labelme_shape(each.name, polygon_of(each, "polygon").tolist(), group=each.object if result.objects else None)
+        for each in sorted(result.regions(), key=lambda region: -region.area)  # LabelMe paints them in this order
+    ]
+    path.write_text(json.dumps(labelme_file(shapes, picture, result.size())), encoding="ascii")
 
 
 def write_yolo(path: Path, result: Result) -> None:
@@ -34,7 +39,7 @@ def write_yolo(path: Path, result: Result) -> None:
     with path.open("w", encoding="ascii", newline="\n") as file:
         for region in result.regions():
             fractions = (polygon_of(region) / size).ravel()
-            print(parts.index(region.part), *(f"{value:.6f}" for value in fractions), file=file)
+            print(parts.index(region.name), *(f"{value:.6f}" for value in fractions), file=file)
 
 
 def write_yolo_objects(path: Path, result: Result) -> None:

@@ -15,11 +15,13 @@ from ..io.preprocess import check_square
 from ..io.progress import progress, say
 from ..layers.naming import MergedFactors
 from ..models.loading import open_model, public_name
-from ..parts.colours import PALETTE, overlay
+from ..parts.colours import PALETTE
 from ..parts.decode import Levels
+from ..parts.legend import Legend
 from ..parts.predictor import PartPredictor
+from . import gallery
 from .folder import report_kept, settings_of
-from .pages import link, write_page
+from .pages import link
 from .sources import MAX_STEM_BYTES
 from .stored import open_results
 
@@ -38,9 +40,8 @@ def class_name(model: Any, index: int) -> str:
 
 
 def _rows(shares: Sequence[float], names: Sequence[str]) -> list[dict[str, Any]]:
-    widest = max(map(abs, shares)) or 1
     rows: list[dict[str, Any]] = [
-        {"name": name, "share": share, "colour": colour.tobytes().hex(), "width": round(100 * abs(share) / widest)}
+        {"name": name, "share": round(share, 4), "colour": colour.tobytes().hex()}
         for name, share, colour in zip(names, shares, PALETTE)
         if share
     ]
@@ -48,12 +49,12 @@ def _rows(shares: Sequence[float], names: Sequence[str]) -> list[dict[str, Any]]
 
 
 @torch.inference_mode()
-def _explain(predictor: PartPredictor, picture: Image.Image) -> tuple[Image.Image, str, list[float]]:
-    """The overlay, the verdict and the shares. The classifier sees the central crop that it was validated on."""
+def _explain(predictor: PartPredictor, picture: Image.Image, name: str) -> tuple[Image.Image, gallery.Item]:
+    """The central crop that the classifier was validated on, and its labels, verdict and shares."""
     model = predictor.model
     crop_pct = min(1.0, model.pretrained_cfg.get("crop_pct", 1.0))
     pixels = predictor.encoder.preprocess.centre(picture, crop_pct)[None].to(model.factor_token)
-    features, _, tree = model.forward_all(pixels)
+    features, out, tree = model.forward_all(pixels)
     shares = model.shares_of(features)[0].float()
     probability, best = shares.sum(dim=0).softmax(dim=0).max(dim=0)
 
@@ -62,7 +63,13 @@ def _explain(predictor: PartPredictor, picture: Image.Image) -> tuple[Image.Imag
     if isinstance(model.naming, MergedFactors):  # they are labelled from the factors, which that tree no longer has
         tree = model.factor_tree(*model.forward_backbone(pixels)[1:], crisp=False)
     labels = Levels.of(model, tree, seen).labels(-1, seen.size)
-    return overlay(seen, labels), f"{class_name(model, int(best))}, {float(probability):.0%}", shares[:, best].tolist()
+    names = Legend.of(model, -1).names
+    if predictor.namer is not None and predictor.namer.count == len(names):
+        found = predictor.namer.factor_names(out.patches[0].unflatten(0, out.maps.shape[2:]), out.maps[0])
+        names = tuple(name if word is None else f"{word} ({name})" for name, word in zip(names, found))
+    verdict = f"{class_name(model, int(best))}, {float(probability):.0%}"
+    item = gallery.inline_item(name, [labels], out.maps[0].float().cpu().numpy(), {})
+    return seen, item | {"note": verdict, "rows": _rows(shares[:, best].tolist(), names)}
 
 
 def explain(
@@ -82,21 +89,20 @@ def explain(
         def figures() -> Iterator[dict[str, Any]]:
             for i, found in enumerate(progress(pictures, "Explaining")):
                 try:
-                    shown, verdict, shares = _explain(predictor, load_picture(found.path))
+                    shown, item = _explain(predictor, load_picture(found.path), found.relative.as_posix())
                 except UnreadablePicture as error:
                     say(str(error))
                     continue
                 stem = f"{i}-{found.path.stem}".encode(errors="replace")[:MAX_STEM_BYTES].decode(errors="ignore")
                 name = f"{FOLDER}/{stem}.explained.jpg"
                 with manifest.writing(name, KIND, {"picture": content_hash(found.path), **settings}) as path:
-                    shown.save(path, "JPEG", quality=90)
+                    gallery.write_photo(path, shown)
                 written.add(name)
-                caption, rows = f"{found.relative.as_posix()}: {verdict}", _rows(shares, predictor.legend.names)
-                yield {"overlay": link(manifest.path(name), folder), "caption": caption, "rows": rows}
+                yield item | {"id": str(i), "photo": link(manifest.path(name), folder)}
 
         with manifest.writing(PAGE, KIND, settings) as path:
             title = f"Shares of the predicted logit, by {public_name(model)}"
-            write_page(path, "explain.html", title=title, figures=figures())
+            gallery.write_page(path, title, [Legend.of(vit, -1)], figures())
         for name in set(manifest.names(KIND)) - written - {PAGE}:
             manifest.remove(name)
         manifest.save()

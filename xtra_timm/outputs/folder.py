@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from .._version import __version__
 from ..io.files import relative_path
@@ -18,6 +17,7 @@ from ..io.pictures import load_picture
 from ..io.progress import progress, say
 from ..models.fingerprint import fingerprint
 from ..models.pretrained import weights_folder
+from ..parts.encode import Prepared
 from ..parts.predictor import PartPredictor, Prediction
 from . import crops, drafts, gallery, tables
 from .label_file import Result, write_labels, write_objects
@@ -33,8 +33,8 @@ TABLES: dict[str, tuple[str, Callable[..., None]]] = {
     "polygons": (tables.COCO, partial(tables.write_coco, polygons=True)),
 }
 DRAFTS = ("labelme", "yolo")
-OF_PICTURES = ("labels", "overlay", "objects", "arrays", "crops")
-KINDS = (*OF_PICTURES, *TABLES, *DRAFTS, "gallery")
+OF_PICTURES = ("labels", "overlay", "objects", "arrays", "crops", "photo")
+KINDS = (*OF_PICTURES, *TABLES, *DRAFTS, "script", "gallery")
 METHOD_PACKAGES = ("annotations", "io", "layers", "models", "parts", "outputs")
 
 
@@ -53,7 +53,8 @@ def settings_of(predictor: PartPredictor) -> dict[str, Any]:
     return {
         "weights": fingerprint(predictor.model),
         "size": predictor.size,
-        "factors": len(predictor.legend.names),
+        "factors": predictor.model.level_sizes[predictor.level],
+        "names": digest(predictor.legend) if predictor.names else None,
         "fast": predictor.fast,
         "precision": predictor.precision,
         "preprocessing": digest(predictor.encoder.preprocess),
@@ -64,15 +65,19 @@ def settings_of(predictor: PartPredictor) -> dict[str, Any]:
 
 
 def result_of(manifest: Manifest, source: Source) -> Result:
-    overlay = source.stem + OVERLAY
-    overlay_path = manifest.path(overlay) if overlay in manifest.entries else manifest.folder / overlay
-    objects = manifest.path(source.stem + OBJECTS) if source.stem + OBJECTS in manifest.entries else None
-    return Result(source.name, manifest.path(source.stem + LABELS), overlay_path, objects, source.scale)
+    def ours(name: str) -> Path | None:
+        return manifest.path(name) if name in manifest.entries else None
+
+    stem = source.stem
+    overlay = ours(stem + OVERLAY) or manifest.folder / (stem + OVERLAY)
+    for_gallery = ours(gallery.PHOTO.format(stem)), ours(gallery.SCRIPT.format(stem))
+    return Result(source.name, manifest.path(stem + LABELS), overlay, ours(stem + OBJECTS), source.scale, *for_gallery)
 
 
-def contents(manifest: Manifest, sources: Sequence[Source]) -> str:
-    """A name for these results as they are now."""
-    files = [manifest.entries.get(source.stem + ending) for source in sources for ending in (LABELS, OVERLAY)]
+def contents(manifest: Manifest, sources: Sequence[Source], *patterns: str) -> str:
+    """A name for these results as they are now: for their labels and overlays, unless other files are named."""
+    patterns = patterns or ("{}" + LABELS, "{}" + OVERLAY)
+    files = [manifest.entries.get(pattern.format(source.stem)) for source in sources for pattern in patterns]
     return digest([[source.name for source in sources], [entry and (entry.path, entry.sha256) for entry in files]])
 
 
@@ -98,24 +103,27 @@ class ResultFolder:
         return {"picture": source.sha256, **self.settings}
 
     def _files(self, source: Source) -> list[str]:
-        return [source.stem + ending for ending in ENDINGS[: 3 + ("arrays" in self.extras)]]
+        endings = ENDINGS[: 3 + ("arrays" in self.extras)]
+        return [*(source.stem + ending for ending in endings), gallery.PHOTO.format(source.stem)]
 
     def is_current(self, source: Source) -> bool:
         made_from = self._made_from(source)
         return all(self.manifest.is_current(name, made_from) for name in self._files(source))
 
-    def save(self, source: Source, picture: Image.Image, prediction: Prediction, level: int) -> None:
+    def save(self, source: Source, prepared: Prepared, prediction: Prediction, level: int) -> None:
         """The label file comes last, so that a result which has one is whole."""
         parts, made_from = prediction.parts, self._made_from(source)
         with self.manifest.writing(source.stem + OVERLAY, "overlay", made_from) as path:
             parts.overlay().save(path, "JPEG", quality=90)
+        with self.manifest.writing(gallery.PHOTO.format(source.stem), "photo", made_from) as path:
+            gallery.write_photo(path, prepared.preview)
         with self.manifest.writing(source.stem + OBJECTS, "objects", made_from) as path:
             write_objects(path, prediction)
         if "arrays" in self.extras:
             with self.manifest.writing(source.stem + ARRAYS, "arrays", made_from) as path, path.open("wb") as file:
                 np.savez(file, format=1, maps=parts.maps, factors=parts.factors)
         with self.manifest.writing(source.stem + LABELS, "labels", made_from, self.sources.note(source)) as path:
-            write_labels(path, prediction, picture, level, source.sha256)
+            write_labels(path, prediction, prepared.picture, level, source.sha256)
 
     def _crop_names(self, source: Source) -> dict[str, tuple[str, int]]:
         """Each cut-out's name, with "labels" and a part's index, or "objects" and an object's number."""
@@ -153,6 +161,7 @@ class ResultFolder:
         manifest = self.manifest
         wanted = {name for source in done for name in self._files(source)}
         wanted |= {source.stem + ending for source in away for ending in ENDINGS}
+        wanted |= {gallery.PHOTO.format(source.stem) for source in away}
         by_stem, unreached = {source.stem: source for source in done}, {source.stem for source in away}
         for name in manifest.names("crops"):
             entry = manifest.entries[name]
@@ -165,10 +174,11 @@ class ResultFolder:
                 manifest.remove(name)
 
     def _drafts(self, listed: Sequence[Source]) -> Iterator[tuple[str, str, Any, Callable[[Path], None]]]:
-        """The name and kind of each file for a labelling tool, what it is made from, and what writes it."""
+        """Each file for the gallery or a labelling tool: its name and kind, what it is made from, and its writer."""
         manifest = self.manifest
         for source in listed:
             result, labels = result_of(manifest, source), manifest.entries[source.stem + LABELS].sha256
+            yield gallery.SCRIPT.format(source.stem), "script", labels, partial(gallery.write_script, result=result)
             if "yolo" in self.extras:
                 yield drafts.YOLO.format(source.stem), "yolo", labels, partial(drafts.write_yolo, result=result)
                 if result.objects:
@@ -190,11 +200,13 @@ class ResultFolder:
             if not manifest.is_current(name, made_from := {"content": content, "method": self.settings["method"]}):
                 with manifest.writing(name, kind, made_from) as path:
                     write(path)
-        for name in manifest.names(*DRAFTS):
+        for name in manifest.names(*DRAFTS, "script"):
             if name not in wanted:
                 manifest.remove(name)
 
-    def finish(self, done: Sequence[Source], away: Sequence[Source], listed: Sequence[Source], title: str) -> None:
+    def finish(
+        self, done: Sequence[Source], away: Sequence[Source], listed: Sequence[Source], title: str, unread: list[str]
+    ) -> None:
         """Leave only these results in the folder, and describe the `listed` ones in the gallery and the tables."""
         manifest = self.manifest
         for source in done:
@@ -208,9 +220,14 @@ class ResultFolder:
             if (manifest.entries[name].made_from or {}).get("results") != made_from["results"]:
                 manifest.remove(name)
         writers = {kind: TABLES[kind] for kind in TABLES if kind in self.extras}
-        writers["gallery"] = gallery.PAGE, partial(gallery.write_gallery, folder=manifest.folder, title=title)
+        writers["gallery"] = (
+            gallery.PAGE,
+            partial(gallery.write_gallery, folder=manifest.folder, title=title, unread=unread),
+        )
         for kind, (name, write) in writers.items():
             inputs = made_from | ({"scales": digest([source.scale for source in listed])} if kind == "measures" else {})
+            if kind == "gallery":
+                inputs |= {"unread": digest(unread), "files": contents(manifest, listed, gallery.PHOTO, gallery.SCRIPT)}
             if not manifest.is_current(name, inputs):
                 with manifest.writing(name, kind, inputs) as path:
                     write(path, [result_of(manifest, source) for source in listed])

@@ -1,46 +1,131 @@
-"""The offline gallery of `xtra parts`."""
+"""The offline gallery, which also shows the results of `xtra search` and `xtra explain`."""
 
-import base64
+import io
 import json
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from ..io.progress import progress
+from ..layers.vocabulary import UNKNOWN
 from ..parts.legend import Legend
-from .label_file import Details, Result
-from .pages import link, write_page
+from .label_file import Details, Result, grey_png, key_of
+from .pages import in_base64, link, render
 
 PAGE = "index.html"
-LEGEND_PICTURES = 50
+FOLDER = "gallery"
+PHOTO, SCRIPT = FOLDER + "/{}.gallery.jpg", FOLDER + "/{}.gallery.js"
+MAX_SHARP = 50e6  # pixels. A browser is slow to show a larger label file
+Item = dict[str, Any]  # see gallery.js
 
 
-def _figure(result: Result, folder: Path) -> dict[str, str]:
+def _view(legend: Legend) -> dict[str, Any]:
+    count = len(legend.names)
+    kind = "names" if legend.kinds else "factors" if legend == Legend.unnamed(count) else "parts"
+    entries = [
+        {"name": name, "part": part, "value": value, "colour": colour.tobytes().hex()}
+        for name, part, value, colour in zip(legend.names, legend.parts, legend.values, legend.colours)
+    ]
+    label = f"{count} factors" if kind == "factors" else "Named parts"
+    return {"key": key_of(legend), "type": kind, "label": label, "entries": entries}
+
+
+def sureness(maps: np.ndarray) -> float:
+    """The mean of the winning map where a part wins, from maps `[K, h, w]`. It is 0 if none does."""
+    on_parts = maps.argmax(axis=0) > 0
+    return round(float(maps.max(axis=0)[on_parts].mean()), 3) if on_parts.any() else 0.0
+
+
+def sketches_of(views: Sequence[bytes], objects: bytes | None, kinds: Mapping[int, str]) -> dict[str, Any]:
+    """From grey PNGs."""
+    return {"views": list(map(in_base64, views)), "objects": objects and in_base64(objects), "kinds": kinds}
+
+
+def write_photo(file: Path | io.BytesIO, picture: Image.Image) -> None:
+    """Its pixels alone. Pillow would keep a JPEG's comment."""
+    picture.save(file, "JPEG", quality=85, comment=b"")
+
+
+def write_script(path: Path, result: Result) -> None:
     details = result.details()
-    tree = {key: details.facts[key] for key in ("level", "colours")}
+    objects = details.arrays["sketch_objects"].tobytes() if "sketch_objects" in details.arrays else None
+    path.write_text(f"sketches({json.dumps(sketches_of(details.sketches, objects, details.object_kinds))})\n")
+
+
+def _labels_shown(details: Details) -> list[list[int]]:
+    if "shown" in details.facts:
+        return details.facts["shown"]
+    return [np.setdiff1d(np.asarray(Image.open(io.BytesIO(sketch))), [0]).tolist() for sketch in details.sketches]
+
+
+def item_of(result: Result, folder: Path) -> Item:
+    details, (width, height) = result.details(), result.size()
+    has_legends_colours = "legends" in details.facts and max(details.legend.values) <= 255
+    kinds = {details.object_kinds.get(number, UNKNOWN) for number in details.facts.get("objects", [])}
     return {
         "name": result.name,
-        "overlay": link(result.overlay, folder),
-        "tree": json.dumps(tree, separators=(",", ":")),
-        "sketches": " ".join(base64.b64encode(sketch).decode() for sketch in details.sketches),
+        "photo": link(result.photo or result.overlay, folder),
+        "labels": link(result.labels, folder) if has_legends_colours and width * height <= MAX_SHARP else None,
+        "sure": sureness(details.maps),
+        "has": _labels_shown(details),
+        "kinds": sorted(kinds) if details.legends[-1].kinds else [],
+    } | (
+        {"script": link(result.script, folder)}
+        if result.script
+        else {"sketches": sketches_of(details.sketches, None, {})}
+    )
+
+
+def inline_item(name: str, sketches: Sequence[np.ndarray], maps: np.ndarray, kinds: Mapping[int, str]) -> Item:
+    """For a picture that has no result in the folder. It still needs its "photo"."""
+    return {
+        "name": name,
+        "sure": sureness(maps),
+        "has": [np.setdiff1d(sketch, [0]).tolist() for sketch in sketches],
+        "kinds": sorted(set(kinds.values())),
+        "sketches": sketches_of([grey_png(sketch.astype(np.uint8)) for sketch in sketches], None, {}),
     }
 
 
-def _swatches(sample: Sequence[Details], level: int) -> list[str]:
-    """A fine part's colour follows its parent, which differs between kinds of object. A button has the commonest."""
-    palettes = [details.facts["colours"][level] for details in sample]
-    starts = range(0, len(palettes[0]), 6)
-    return [Counter(palette[start : start + 6] for palette in palettes).most_common(1)[0][0] for start in starts]
+def write_page(
+    path: Path,
+    title: str,
+    legends: Sequence[Legend],
+    items: Iterable[Item],
+    *,
+    level: int = 0,
+    written: Legend | None = None,
+    start: int = -1,
+    part: str = "",
+    order: str = "By name",
+    unread: Sequence[str] = (),
+) -> None:
+    """A page of pictures, in the views of some legends.
+
+    Args:
+        path: Of the page.
+        title: Its heading.
+        legends: Each is a view.
+        items: The pictures. It may be a generator.
+        level: The legend whose numbers are told beside the names.
+        written: That of the label files.
+        start: The view that the page opens on.
+        part: The one that it then marks.
+        order: What the items' order is called.
+        unread: Why some pictures are missing.
+    """
+    page = {"views": list(map(_view, legends)), "level": level, "start": start, "part": part}
+    page["written"] = legends.index(written) if written in legends else None
+    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(render("gallery.html", title=title, page=page, items=items, order=order, unread=unread))
 
 
-def write_gallery(path: Path, results: Sequence[Result], folder: Path, title: str) -> None:
-    sample = [result.details() for result in results[:: len(results) // LEGEND_PICTURES + 1]]
-    header: dict[str, Any] = {}
-    if sample:
-        legend, facts = sample[0].legend, sample[0].facts
-        header["names"] = None if legend == Legend.unnamed(len(legend.names)) else legend.names
-        header["levels"] = [_swatches(sample, level) for level in range(len(facts["colours"]))]
-        header["shown"] = facts["level"]
-    figures = (_figure(result, folder) for result in progress(results, "Gallery"))
-    write_page(path, "gallery.html", title=title, figures=figures, **header)
+def write_gallery(path: Path, results: Sequence[Result], folder: Path, title: str, unread: Sequence[str]) -> None:
+    if not results:
+        return write_page(path, title, [], [], unread=unread)
+    newest = max(results, key=lambda result: result.photo is not None).details()
+    items = (item_of(result, folder) for result in progress(results, "Gallery"))
+    write_page(path, title, newest.legends, items, level=newest.facts["level"], written=newest.legend, unread=unread)

@@ -27,7 +27,7 @@ from .sources import LABELS, Source, give_names
 from .stored import is_same_model, open_results
 
 CAUSES = {"method": "the version of xtra-timm", "weights": "the model", "size": "the size", "factors": "the level"}
-CAUSES |= {"objects": "--objects", "outline": "--outline"}
+CAUSES |= {"objects": "--objects", "outline": "--outline", "names": "--names"}
 
 
 def _rank_device(device: str | None) -> torch.device:
@@ -79,7 +79,7 @@ def _update(
 
     def save(item: tuple[Source, Prepared, Reading]) -> None:
         source, prepared, reading = item
-        output.save(source, prepared.picture, predictor.finish(prepared, reading), predictor.level)
+        output.save(source, prepared, predictor.finish(prepared, reading), predictor.level)
         output.save_crops(source)
 
     # A thread costs more than these few looks at the disk.
@@ -107,8 +107,8 @@ def _update(
 
 def _plan(
     output: ResultFolder, pictures: Sequence[Found], scale: float | None
-) -> tuple[list[Source], list[Source], int]:
-    """The pictures to bring up to date, those that cannot be reached, and how many named ones cannot be opened."""
+) -> tuple[list[Source], list[Source], list[Source]]:
+    """The pictures to bring up to date, those that cannot be reached, and the named ones that cannot be opened."""
     manifest = output.manifest
     named, here, away = output.sources.with_named(pictures)
     for source in named:
@@ -129,7 +129,7 @@ def _plan(
         say(f"{len(changed)} other picture(s) in {manifest.folder} will be done again, as {cause} differed.")
     sources = [source for source in named if source.sha256] + here
     give_names(sources, {source.name: source.stem for source in away})
-    return sources, away, len(unopened)
+    return sources, away, unopened
 
 
 def _still_valid(output: ResultFolder, predictor: PartPredictor, away: Sequence[Source]) -> list[Source]:
@@ -140,7 +140,9 @@ def _still_valid(output: ResultFolder, predictor: PartPredictor, away: Sequence[
         made_from = manifest.entries[source.stem + LABELS].made_from
         if (weights := made_from.get("weights")) not in same_model:
             same_model[weights] = is_same_model(predictor.model, weights)
-        same_parts = same_model[weights] and made_from["factors"] == output.settings["factors"]
+        same_parts = same_model[weights] and all(
+            made_from.get(key) == output.settings[key] for key in ("factors", "names")
+        )
         names = [name for name in (source.stem + LABELS, source.stem + OBJECTS) if name in manifest.entries]
         if same_parts and all(manifest.is_current(name, made_from) for name in names):
             valid.append(source)
@@ -153,6 +155,8 @@ def _still_valid(output: ResultFolder, predictor: PartPredictor, away: Sequence[
 
 
 def _check_extras(manifest: Manifest, extras: Collection[str]) -> None:
+    if (manifest.folder / gallery.FOLDER).is_file():
+        raise XtraError(f"{manifest.folder / gallery.FOLDER} is a file, and the gallery needs that name for a folder.")
     for name, kind in {crops.FOLDER: "crops", crops.OBJECTS: "crops", **{kind: kind for kind in DRAFTS}}.items():
         if kind in extras and (manifest.folder / name).is_file():
             raise XtraError(f"{manifest.folder / name} is a file, and --{kind} needs that name for a folder.")
@@ -210,10 +214,14 @@ def write_parts(
         done = [source for source in sources if outcomes.get(source.stem, "kept") == "kept"]
         listed = [*done, *_still_valid(output, predictor, away)]
         title = f"{len(listed)} pictures, {public_name(model)}, size {predictor.size}" + ", fast" * predictor.fast
-        output.finish(done, away, listed, title)
+        reasons = {"failed": "cannot be read", "refused": "has too many objects"}
+        unread = [f"{source.relative} {reasons['failed']}." for source in unopened]
+        unread += [f"{s.name} {reasons[outcomes[s.stem]]}." for s in sources if outcomes.get(s.stem) in reasons]
+        output.finish(done, away, listed, title, sorted(unread))
     report_kept(manifest, *KINDS)
     kept, failed, refused = map(list(outcomes.values()).count, ("kept", "failed", "refused"))
+    failed += len(unopened)
     summary = f"{len(listed)} picture(s)" + f", {kept} already done" * (kept > 0)
-    summary += f"; {failed + unopened} unreadable" * (failed + unopened > 0) + f"; {refused} refused" * (refused > 0)
+    summary += f"; {failed} unreadable" * (failed > 0) + f"; {refused} refused" * (refused > 0)
     say(summary + f". Open {manifest.path(gallery.PAGE)}" * bool(listed))
-    return failed + unopened + refused
+    return failed + refused

@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,15 +17,20 @@ from ..parts.measuring import colour_sums
 from ..parts.predictor import Prediction
 from ..parts.regions import RegionOfObject, find_regions
 
-FORMAT_VERSION, OBJECTS_FORMAT = 3, 1
+FORMAT_VERSION, OBJECTS_FORMAT = 4, 1
+NAMED = "named"  # beside the levels, which go by their numbers of factors
 CHUNK = b"xtRa"  # private, and dropped by an editor that changes the pixels
 DAMAGE = (OSError, SyntaxError, KeyError, TypeError, ValueError, IndexError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
-def _png(labels: np.ndarray) -> bytes:
+def grey_png(labels: np.ndarray) -> bytes:
     encoded = io.BytesIO()
     Image.fromarray(labels).save(encoded, "PNG")
     return encoded.getvalue()
+
+
+def key_of(legend: Legend) -> str:
+    return NAMED if legend.kinds else str(len(legend.names))
 
 
 class Details(NamedTuple):
@@ -33,7 +39,19 @@ class Details(NamedTuple):
 
     @property
     def legend(self) -> Legend:
-        return Legend(tuple(self.facts["names"]), tuple(self.facts["values"]))
+        return Legend(tuple(self.facts["names"]), tuple(self.facts["values"]), tuple(self.facts.get("kinds", ())))
+
+    @property
+    def object_kinds(self) -> dict[int, str]:
+        return dict(self.facts.get("object_kinds", []))
+
+    @property
+    def legends(self) -> list[Legend]:
+        """Of each level, finest first, and then of the vocabulary if there is one."""
+        if "legends" in self.facts:
+            return [Legend(*map(tuple, legend)) for legend in self.facts["legends"]]
+        counts = [len(colours) // 6 for colours in self.facts["colours"]]  # formats 1 to 3
+        return [self.legend if count == len(self.legend.names) else Legend.unnamed(count) for count in counts]
 
     @property
     def maps(self) -> np.ndarray:
@@ -42,20 +60,20 @@ class Details(NamedTuple):
 
     @property
     def sketches(self) -> list[bytes]:
-        """A small grey PNG of each level's labels, finest first."""
+        """A small grey PNG of the labels by each of the `legends`."""
         if "sketch" not in self.arrays:
-            return [self.arrays[f"sketch_{level}"].tobytes() for level in range(len(self.facts["colours"]))]
+            return [self.arrays[f"sketch_{level}"].tobytes() for level in range(len(self.legends))]
         levels = [np.asarray(Image.open(io.BytesIO(self.arrays["sketch"].tobytes())))]  # formats 1 and 2 had one tree
         for parents in self.facts["parents"]:
             levels.append(np.array(parents, np.uint8)[levels[-1]])
-        return list(map(_png, levels))
+        return list(map(grey_png, levels))
 
-    def vector(self, factors: int, row: int) -> np.ndarray | None:
-        """A part's mean patch `[D]` at the level of so many factors, or None if it is absent. Row -1 is CLS."""
-        if factors != len(self.facts["names"]):
-            vector = self.arrays[f"vectors_{factors}"][row]
-            return vector if vector.any() else None
-        return self.arrays["vectors"][row] if row <= 0 or row in self.facts["present"] else None
+    def vector(self, legend: Legend, rows: Sequence[int]) -> np.ndarray | None:
+        """The mean patch `[D]` of the first of these parts that is present, or None. Row -1 is CLS."""
+        if self.facts.get("format", 1) < 4 and len(legend.names) == len(self.facts["names"]):
+            present = [row for row in rows if row <= 0 or row in self.facts["present"]]
+            return self.arrays["vectors"][present[0]] if present else None
+        return next((vector for vector in self.arrays[f"vectors_{key_of(legend)}"][list(rows)] if vector.any()), None)
 
 
 class Result(NamedTuple):
@@ -66,6 +84,8 @@ class Result(NamedTuple):
     overlay: Path
     objects: Path | None = None  # earlier releases wrote none
     scale: float | None = None  # pixels in a millimetre
+    photo: Path | None = None  # a small copy, for the gallery
+    script: Path | None = None  # that gives the gallery its labels
 
     def _open(self) -> PngImagePlugin.PngImageFile:
         return PngImagePlugin.PngImageFile(self.labels)  # Image.open would warn of a large one
@@ -108,31 +128,32 @@ class Result(NamedTuple):
 
 
 def _pack(prediction: Prediction, picture: Image.Image, level: int) -> bytes:
-    parts = prediction.parts
-    first = next(i for i, colours in enumerate(prediction.colours) if len(colours) <= 256)
+    parts, height_and_width = prediction.parts, prediction.sketches[0].shape
+    first = next(i for i, legend in enumerate(prediction.legends) if len(legend.names) <= 256)
     sums = colour_sums(picture, parts.legend.to_indices(parts.labels), parts.object_labels)
-    facts = {
+    facts: dict[str, Any] = {
         "format": FORMAT_VERSION,
-        "names": parts.legend.names,
-        "values": parts.legend.values,
+        **parts.legend._asdict(),
         "present": np.unique(sums[:, 1]).tolist(),
         "objects": np.unique(sums[:, 0]).tolist(),
+        "object_kinds": list(parts._kinds.items()),
         "level": level - first,
-        "colours": [colours.tobytes().hex() for colours in prediction.colours[first:]],
+        "legends": prediction.legends[first:],
+        "shown": [(np.flatnonzero(np.bincount(each.ravel())[1:]) + 1).tolist() for each in prediction.sketches[first:]],
     }
+    objects = Image.fromarray(parts.object_labels).resize(height_and_width[::-1], Image.Resampling.NEAREST)
     arrays: dict[str, Any] = {
         "facts": np.array(json.dumps(facts).encode()),
         "maps": np.round(255 * parts.maps).astype(np.uint8),
         "colour_sums": sums,
+        "sketch_objects": np.frombuffer(grey_png(np.asarray(objects)), np.uint8),
     }
-    for i in range(first, len(prediction.vectors)):
-        vectors, sketch = prediction.vectors[i], prediction.sketches[i]
-        arrays[f"sketch_{i - first}"] = np.frombuffer(_png(sketch), np.uint8)
-        if i == level:
-            arrays["vectors"] = vectors.astype(np.float16)
-        else:
-            shown = np.isin(np.arange(len(vectors)), [0, *np.unique(sketch), len(vectors) - 1])
-            arrays[f"vectors_{len(vectors) - 1}"] = np.where(shown[:, None], vectors, 0).astype(np.float16)
+    views = list(zip(prediction.legends, prediction.sketches, prediction.vectors))[first:]
+    for i, (legend, sketch, vectors) in enumerate(views):
+        present = facts["present"] if legend == parts.legend else facts["shown"][i]
+        is_kept = np.isin(np.arange(len(vectors)), [0, *present, len(vectors) - 1])
+        arrays[f"sketch_{i}"] = np.frombuffer(grey_png(sketch), np.uint8)
+        arrays[f"vectors_{key_of(legend)}"] = np.where(is_kept[:, None], vectors, 0).astype(np.float16)
     packed = io.BytesIO()
     np.savez_compressed(packed, **arrays)
     return packed.getvalue()

@@ -1,6 +1,8 @@
-"""The offline pages. Their templates escape all text."""
+"""The pages. Their templates escape all text."""
 
+import base64
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,13 +14,17 @@ from .._version import __version__
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def link(path: Path, folder: Path) -> str:
-    return quote(os.fsencode(path.relative_to(folder).as_posix()))
+    return "./" + quote(os.fsencode(path.relative_to(folder).as_posix()))
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    """Write a piece at a time, so that `values` may hold generators."""
-    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.writelines(_TEMPLATES.get_template(template).generate(version=__version__, **values))
+def in_base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def render(template: str, **values: Any) -> Iterator[str]:
+    """A piece at a time, so that `values` may hold generators."""
+    return _TEMPLATES.get_template(template).generate(version=__version__, **values)

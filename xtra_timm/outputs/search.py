@@ -1,27 +1,30 @@
 """Finding the stored results whose part is most like a query's."""
 
-import base64
 import io
 import os
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from ..errors import XtraError
 from ..io.files import locked
-from ..io.manifest import Manifest
+from ..io.manifest import Manifest, digest
 from ..io.pictures import load_picture
 from ..io.progress import progress, say, warn
+from ..layers.vocabulary import FIRST_VALUE
+from ..parts.colours import preview
 from ..parts.decode import level_of
 from ..parts.legend import Legend
 from ..parts.predictor import PartPredictor, Prediction
+from . import gallery
 from .folder import contents, report_kept, result_of
-from .label_file import DAMAGE, Result
-from .pages import link, write_page
+from .label_file import DAMAGE, Result, key_of
+from .pages import in_base64
 from .sources import LABELS, Sources
 from .stored import is_same_model, open_results
 
@@ -49,22 +52,22 @@ class Index:
         if len(listed) < len(same):
             warn(f"{len(same) - len(listed)} result(s) are from another model or level, and are left out.")
 
-    def _gather(self, factors: int, row: int, width: int) -> tuple[np.ndarray, int]:
+    def _gather(self, legend: Legend, rows: list[int], width: int) -> tuple[np.ndarray, int]:
         vectors, unread = np.full((len(self.listed), width), np.nan, np.float32), 0
         for i, source in enumerate(progress(self.listed, "Index")):
             try:
-                if (vector := result_of(self.manifest, source).details().vector(factors, row)) is not None:
+                if (vector := result_of(self.manifest, source).details().vector(legend, rows)) is not None:
                     vectors[i] = vector
             except DAMAGE:
                 unread += 1
         return vectors, unread
 
-    def vectors(self, factors: int, row: int, width: int) -> np.ndarray:
+    def vectors(self, legend: Legend, rows: list[int], width: int) -> np.ndarray:
         """`[results, width]`, with NaN for a picture that lacks the part."""
-        name = f".xtra-search/{factors}-{row}.npy"
+        name = f".xtra-search/{key_of(legend)}-{digest(rows)[:12]}.npy"
         if self.manifest.is_current(name, self.made_from):
             return np.load(self.manifest.path(name), mmap_mode="r")
-        vectors, unread = self._gather(factors, row, width)
+        vectors, unread = self._gather(legend, rows, width)
         if unread:
             warn(f"{unread} label file(s) are edited, gone or too old for this search. `xtra parts` writes them anew.")
         elif self.writable:
@@ -74,9 +77,9 @@ class Index:
                 np.save(file, vectors)
         return vectors
 
-    def ranked(self, query: np.ndarray, factors: int, row: int) -> Iterator[Hit]:
+    def ranked(self, query: np.ndarray, legend: Legend, rows: list[int]) -> Iterator[Hit]:
         """By cosine, the best first. Pictures that have gone or changed since their results are passed over."""
-        similarities = self.vectors(factors, row, len(query)) @ query.astype(np.float32)
+        similarities = self.vectors(legend, rows, len(query)) @ query.astype(np.float32)
         for i in np.argsort(-similarities, kind="stable")[: np.isfinite(similarities).sum()]:
             source = self.listed[i]
             state, result = self.sources.state(source), result_of(self.manifest, source)
@@ -106,6 +109,7 @@ def _open_predictor(index: Index, model: str | None, device: str | None) -> Part
             beside = folder.resolve() / model.removeprefix("local-dir:")
             model = f"local-dir:{os.path.normpath(beside)}" if beside.exists() else facts.get("typed_model", model)
     options = {key: facts[key] for key in ("size", "factors", "fast", "precision")}
+    options["names"] = bool(facts.get("names"))
     try:
         predictor = PartPredictor(model, device=device or ("cpu" if facts["precision"] == "int8" else None), **options)
     except XtraError as error:
@@ -115,24 +119,50 @@ def _open_predictor(index: Index, model: str | None, device: str | None) -> Part
     return predictor
 
 
-def _choose_part(prediction: Prediction, legend: Legend, level: int, part: str, query: Path) -> tuple[int, str]:
-    """The part's row among its level's vectors, and what to call it."""
-    row, count = legend.find(part), len(legend.names)
-    name = legend.names[row] + f" of {count}" * (legend == Legend.unnamed(count))
-    present = np.unique(prediction.sketches[level]).tolist()
-    if row > 0 and row not in present:
+class Compared(NamedTuple):
+    """What is searched by."""
+
+    view: int  # among a prediction's legends
+    rows: list[int]  # in that legend. The first that a picture has is compared
+    own: int  # the query's row
+    name: str
+    part: str = ""  # as the page marks it
+
+
+def _choose_part(prediction: Prediction, level: int, part: str | None, query: Path) -> Compared:
+    """By the level's own names and numbers, or else by the vocabulary's."""
+    if part is None:
+        return Compared(level, [WHOLE], WHOLE, "the whole picture")
+    legend = prediction.legends[level]
+    is_own = part in (*legend.names, *map(str, legend.values)) or not prediction.legends[-1].kinds
+    is_number = part.isdecimal() and int(part[:9]) < FIRST_VALUE
+    view = level if is_own or is_number else len(prediction.legends) - 1
+    legend, present = prediction.legends[view], np.unique(prediction.sketches[view]).tolist()
+    rows, count = legend.find(part), len(legend.names)
+    name = part if len(rows) > 1 else legend.names[rows[0]] + f" of {count}" * (legend == Legend.unnamed(count))
+    if not (own := [row for row in rows if row == 0 or row in present]):
         others = ", ".join(legend.names[index] for index in present if index) or "none"
         raise XtraError(f"{query} shows no {name}. It has: {others}.")
-    return row, name
+    return Compared(view, rows, own[0], name, "" if rows == [0] else part if len(rows) > 1 else legend.names[rows[0]])
 
 
-def _write_page(index: Index, title: str, prediction: Prediction, hits: list[Hit]) -> None:
-    manifest, shown, encoded = index.manifest, prediction.parts.overlay(), io.BytesIO()
-    shown.thumbnail((640, 640))
-    shown.save(encoded, "JPEG")
-    rows = [(hit.similarity, hit.result.name, link(hit.result.overlay, manifest.folder)) for hit in hits]
+def _query_item(query: Path, prediction: Prediction, picture: Image.Image) -> gallery.Item:
+    encoded, parts = io.BytesIO(), prediction.parts
+    gallery.write_photo(encoded, preview(picture))
+    item = gallery.inline_item(query.name, prediction.sketches, parts.maps, parts._kinds)
+    return item | {"id": "/", "note": "The query", "photo": f"data:image/jpeg;base64,{in_base64(encoded.getvalue())}"}
+
+
+def _write_page(index: Index, query: gallery.Item, hits: list[Hit], by: Compared, predictor: PartPredictor) -> None:
+    manifest, title = index.manifest, f"Most like {query['name']}, by {by.name}"
+    found = [
+        gallery.item_of(hit.result, manifest.folder) | {"note": f"Similarity {hit.similarity:.3f}"} for hit in hits
+    ]
+    options: dict[str, Any] = {"level": predictor.level, "written": predictor.legend, "order": "Most like first"}
+    if by.part:
+        options |= {"start": by.view, "part": by.part}
     with manifest.writing(PAGE, "search", index.made_from) as path:
-        write_page(path, "search.html", title=title, query=base64.b64encode(encoded.getvalue()).decode(), hits=rows)
+        gallery.write_page(path, title, predictor.legends, [query, *found], **options)
     manifest.save()
     report_kept(manifest, "search")
 
@@ -151,13 +181,15 @@ def search(
         index = Index(manifest, writable)
         predictor = _open_predictor(index, model, device)
         level = predictor.level if factors is None else level_of(predictor.model, factors)
-        prediction, legend = predictor.predict(picture), Legend.of(predictor.model, level)
-        row, by = (WHOLE, "the whole picture") if part is None else _choose_part(prediction, legend, level, part, query)
-        hits = list(islice(index.ranked(prediction.vectors[level][row], len(legend.names), row), top))
+        prediction = predictor.predict(picture)
+        by = _choose_part(prediction, level, part, query)
+        hits = list(
+            islice(index.ranked(prediction.vectors[by.view][by.own], prediction.legends[by.view], by.rows), top)
+        )
         if writable:
-            _write_page(index, f"Most like {query.name}, by {by}", prediction, hits)
+            _write_page(index, _query_item(query, prediction, picture), hits, by, predictor)
     read_only = f"{folder} is read-only, so there is no page."
     if unreached := sum(hit.path == hit.result.overlay for hit in hits):
         warn(f"{unreached} of these pictures cannot be reached, so their overlays are listed.")
-    say(f"{len(hits)} picture(s), by {by}. " + (f"Open {manifest.path(PAGE)}" if writable else read_only))
+    say(f"{len(hits)} picture(s), by {by.name}. " + (f"Open {manifest.path(PAGE)}" if writable else read_only))
     return hits

@@ -20,7 +20,7 @@ from torch import nn
 from ..io.manifest import Manifest, file_hash, signature
 from ..io.pictures import load_picture
 from ..models.fingerprint import fingerprint
-from ..parts.colours import MAX_OVERLAY_SIDE, label_image, shrunk_size
+from ..parts.colours import MAX_OVERLAY_SIDE, shrunk_size
 from .folder import ARRAYS, OVERLAY, TABLES
 from .label_file import DAMAGE, Result
 from .sources import LABELS, Source, Sources
@@ -73,10 +73,10 @@ def _starts_with(path: Path, mark: bytes) -> bool:
 
 def _drew_overlay(result: Result, picture: Path) -> bool:
     """The first release kept no checksum, but its labels are untouched if they give its overlay again."""
-    with suppress(*DAMAGE), Image.open(result.overlay) as stored:
+    with suppress(*DAMAGE), Image.open(result.overlay) as stored, Image.open(result.labels) as labels:
         photo, encoded = load_picture(picture), io.BytesIO()
         size = shrunk_size(photo.size, MAX_OVERLAY_SIDE)
-        tint = label_image(result.values()).resize(size, Image.Resampling.NEAREST).convert("RGB")
+        tint = labels.resize(size, Image.Resampling.NEAREST).convert("RGB")
         Image.blend(photo.resize(size, Image.Resampling.BICUBIC), tint, 0.5).save(encoded, "JPEG", quality=90)
         return Image.open(encoded).tobytes() == stored.tobytes()
     return False

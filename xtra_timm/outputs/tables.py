@@ -32,20 +32,24 @@ def as_text(cell: str) -> str:
     return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
 
 
-def _write_rows(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def _write_rows(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]], results: Sequence[Result]) -> None:
+    """The last cell of each row is a kind, which is written only for results with names."""
+    columns = [*columns, "kind"] if results and results[0].details().legend.kinds else columns
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows(itertools.chain([columns], rows))
+        csv.writer(file).writerows(itertools.chain([columns], (row[: len(columns)] for row in rows)))
 
 
 def _region_rows(result: Result) -> Iterator[Sequence[Any]]:
     for region in result.regions():
         names = as_text(result.name), as_text(region.part)
         numbers = (*(f"{value:.1f}" for value in region.centre), f"{region.confidence:.3f}")
-        yield *names, region.label, region.area, *region.box, *numbers, region.object if result.objects else ""
+        number = region.object if result.objects else ""
+        yield *names, region.label, region.area, *region.box, *numbers, number, as_text(region.kind)
 
 
 def write_csv(path: Path, results: Sequence[Result]) -> None:
-    _write_rows(path, (*COLUMNS, "object"), (row for each in progress(results, CSV) for row in _region_rows(each)))
+    rows = (row for result in progress(results, CSV) for row in _region_rows(result))
+    _write_rows(path, (*COLUMNS, "object"), rows, results)
 
 
 def _digits(value: float) -> str:
@@ -58,7 +62,7 @@ def _object_rows(result: Result) -> Iterator[Sequence[Any]]:
     (indices, details), size, numbers = result.read(), result.size(), result.object_numbers()
     sums, values = details.arrays["colour_sums"], np.array(details.legend.values)
     unit, scale = ("px", 1.0) if result.scale is None else ("mm", result.scale)
-    for found in find_objects(indices, numbers, details.maps, details.legend):
+    for found in find_objects(indices, numbers, details.maps, details.legend, details.object_kinds):
         own = sums[sums[:, 0] == found.number]
         things: list[Any] = [("", "", found.box, numbers[slices(found.box)] == found.number, own)]
         things += [(as_text(p.part), p.label, p.box, p.mask, own[values[own[:, 1]] == p.label]) for p in found.parts]
@@ -67,13 +71,13 @@ def _object_rows(result: Result) -> Iterator[Sequence[Any]]:
             lengths = (_digits(value) for value in (shape.area / scale**2, shape.length / scale, shape.width / scale))
             centre = (_digits(value / scale) for value in shape.centre)
             colour = (f"{total / shape.area:.1f}" for total in colours[:, 2:].sum(axis=0))
-            facts = shape.pieces, int(shape.touches_frame)
+            facts = shape.pieces, int(shape.touches_frame), as_text(found.kind)
             yield as_text(result.name), found.number, part, label, unit, *lengths, shape.angle, *centre, *colour, *facts
 
 
 def write_objects_csv(path: Path, results: Sequence[Result]) -> None:
     measurable = (result for result in progress(results, OBJECTS_CSV) if result.objects)
-    _write_rows(path, OBJECT_COLUMNS, (row for result in measurable for row in _object_rows(result)))
+    _write_rows(path, OBJECT_COLUMNS, (row for result in measurable for row in _object_rows(result)), results)
 
 
 def _run_lengths(region: Region, width: int, height: int) -> dict[str, Any]:
@@ -115,7 +119,8 @@ def _annotations(results: Sequence[Result], polygons: bool) -> Iterator[dict[str
 
 def write_coco(path: Path, results: Sequence[Result], polygons: bool = False) -> None:
     legend = results[0].details().legend if results else Legend.unnamed(1)
-    categories = [{"id": value, "name": name, "supercategory": ""} for name, value in list(zip(*legend))[1:]]
+    entries = list(enumerate(zip(legend.values, legend.parts)))[1:]
+    categories = [{"id": value, "name": part, "supercategory": legend.kind(i)} for i, (value, part) in entries]
     annotations = _annotations(results, polygons)
     lists = {"licenses": [], "categories": categories, "images": _images(results), "annotations": annotations}
     with path.open("w", encoding="ascii") as file:

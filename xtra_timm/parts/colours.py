@@ -1,10 +1,12 @@
 """One colour for each factor, as a palette and over the picture."""
 
-import colorsys
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image, ImageDraw
+from scipy import ndimage
+from skimage.color import deltaE_cie76, rgb2lab
 
 from ..io.pictures import Source, load_picture
 
@@ -12,39 +14,20 @@ MAX_OVERLAY_SIDE = 1600
 
 
 def _palette() -> np.ndarray:
-    """Black for the background, seven colours that are easy to tell apart, then hues a golden angle apart."""
+    """Black for the background, seven plain colours, and then always the one that looks least like any before it."""
     colours = [(0, 0, 0), (235, 60, 50), (40, 120, 255), (255, 215, 30), (30, 190, 90), (200, 70, 230)]
     colours += [(40, 225, 235), (255, 140, 30)]
-    for i in range(256 - len(colours)):
-        saturation, value = ((0.4, 1.0), (1.0, 0.6), (0.75, 0.9))[i % 3]
-        red, green, blue = colorsys.hsv_to_rgb((0.93 + 0.381966 * i) % 1, saturation, value)
-        colours.append((round(255 * red), round(255 * green), round(255 * blue)))
+    steps = itertools.product(range(3, 256, 28), repeat=3)
+    grid = [(r, g, b) for r, g, b in steps if max(r, g, b) > max(130, min(r, g, b) + 60)]
+    seen = rgb2lab(np.array(grid, np.uint8))
+    nearest = deltaE_cie76(seen, rgb2lab(np.array(colours, np.uint8))[:, None]).min(axis=0)
+    while len(colours) < 256:
+        colours.append(grid[best := int(nearest.round(3).argmax())])
+        nearest = np.minimum(nearest, deltaE_cie76(seen, seen[best]))
     return np.array(colours, np.uint8)
 
 
 PALETTE = _palette()
-
-
-def level_colours(count: int, parents: Sequence[Sequence[int]]) -> list[np.ndarray]:
-    """Each level's colours `[K, 3]`, finest first, under a last level of `count` parts.
-
-    A coarse part's descendants fan out from its colour, from dark to light and a little to either side in hue.
-    """
-    colours, roots = [PALETTE[np.arange(count) % len(PALETTE)]], np.arange(count)
-    order = np.zeros(count, np.intp)
-    for parent_of in map(np.asarray, reversed(parents)):
-        roots = roots[parent_of]
-        order = np.lexsort((np.arange(len(parent_of)), order[parent_of])).argsort()  # siblings stay side by side
-        level = colours[-1][roots].copy()
-        for root in range(1, count):
-            members = np.flatnonzero(roots == root)
-            hue, lightness, saturation = colorsys.rgb_to_hls(*colours[-1][root] / 255)
-            for member, rank in zip(members, order[members].argsort().argsort()):
-                place = 2 * rank / (len(members) - 1) - 1 if len(members) > 1 else 0
-                shade = colorsys.hls_to_rgb((hue + 0.045 * place) % 1, lightness + 0.22 * place, saturation)
-                level[member] = np.round(255 * np.clip(shade, 0, 1))
-        colours.insert(0, level)
-    return colours
 
 
 def label_image(labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
@@ -64,37 +47,48 @@ def preview(picture: Image.Image) -> Image.Image:
     return picture.resize(shrunk_size(picture.size, MAX_OVERLAY_SIDE), Image.Resampling.BICUBIC, reducing_gap=1.0)
 
 
-def _mark_objects(shown: Image.Image, objects: np.ndarray) -> None:
-    """Draw each object's outline, and its number at the top."""
-    from scipy import ndimage
+def _write(shown: Image.Image, place: tuple[float, float], text: str, size: int, anchor: str) -> None:
+    ImageDraw.Draw(shown).text(place, text, "white", anchor=anchor, font_size=size, stroke_width=2, stroke_fill="black")
 
+
+def mark_objects(shown: Image.Image, objects: np.ndarray, captions: Mapping[int, str]) -> None:
+    """Draw each object's outline, and its caption at the top. `objects` `[H, W]` may have another size."""
     numbers = np.asarray(Image.fromarray(objects).resize(shown.size, Image.Resampling.NEAREST))
     on_outline = ndimage.maximum_filter(numbers, 2) != ndimage.minimum_filter(numbers, 2)
     shown.paste("white", mask=Image.fromarray(on_outline))
-    draw, size = ImageDraw.Draw(shown), max(10, max(shown.size) // 60)
+    size = max(10, max(shown.size) // 60)
     for number, place in enumerate(ndimage.find_objects(numbers), start=1):
         if place is not None:
             x = place[1].start + int((numbers[place][0] == number).argmax())
-            corner = min(x, shown.width - 2 * size), max(0, place[0].start - size)
-            draw.text(corner, str(number), "white", font_size=size, stroke_width=2, stroke_fill="black")
+            corner = min(x, shown.width - size * (1 + 0.6 * len(captions[number]))), max(0, place[0].start - size)
+            _write(shown, corner, captions[number], size, "la")
 
 
-def overlay(
-    picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE, objects: np.ndarray | None = None
-) -> Image.Image:
+def write_names(shown: Image.Image, labels: np.ndarray, objects: np.ndarray, names: Mapping[int, str]) -> None:
+    """Write each object's parts' names on them, where they are thickest, if there is room."""
+    size, grid = max(12, max(shown.size) // 30), shrunk_size(shown.size, 200)
+    labels, objects = (np.asarray(Image.fromarray(x).resize(grid, Image.Resampling.NEAREST)) for x in (labels, objects))
+    keys, step = objects.astype(int) * 256 + labels, shown.width / grid[0]
+    depth = ndimage.distance_transform_edt(
+        np.pad(ndimage.maximum_filter(keys, 2) == ndimage.minimum_filter(keys, 2), 1)
+    )
+    for key in np.unique(keys[np.isin(labels, list(names))]):
+        own = np.where(keys == key, depth[1:-1, 1:-1], 0)
+        y, x = np.unravel_index(own.argmax(), own.shape)
+        if own[y, x] * step > size / 3:
+            _write(shown, (float(x * step), float(y * step)), names[key % 256], size, "mm")
+
+
+def overlay(picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
     """A picture tinted by its labels, and shrunk to a long side of at most 1600 pixels.
 
     Args:
         picture: A path, or a PIL image that is already upright.
         labels: `[H, W]`, as `PartPredictor` gives them.
         palette: The colour `[labels, 3]` of each label.
-        objects: `[H, W]`, as `Parts.object_labels`. If there are several, they are outlined and numbered.
     """
     if not isinstance(picture, Image.Image):
         picture = load_picture(picture)
     shown = preview(picture).convert("RGB")
     colours = label_image(np.asarray(labels), palette).resize(shown.size, Image.Resampling.NEAREST).convert("RGB")
-    tinted = Image.blend(shown, colours, 0.5)
-    if objects is not None and objects.max() > 1:
-        _mark_objects(tinted, objects)
-    return tinted
+    return Image.blend(shown, colours, 0.5)

@@ -64,11 +64,6 @@ class Levels(NamedTuple):
         """From one picture's patches `[1, h, w, D]` and factor tokens `[1, M, D]`."""
         return cls.of(model, trees_of(model, patches, stream, False)[1], picture)
 
-    @property
-    def tree(self) -> list[list[int]]:
-        """The parents, for the levels that can be chosen."""
-        return [parents.tolist() for parents in self.parents] if self.merges is None else []
-
     def labels(self, level: int, size: tuple[int, int]) -> np.ndarray:
         """`[H, W]`, for a size given as width and height."""
         if self.merges is not None:

@@ -63,4 +63,7 @@ def box_around(island: np.ndarray, size: tuple[int, int]) -> Box:
 def resampled(islands: np.ndarray, box: Box, size: tuple[int, int], shape: tuple[int, ...]) -> np.ndarray:
     """The islands on a grid of this shape, which spans a box of a picture of this size."""
     within = tuple((np.reshape(box, (2, 2)) * islands.shape[::-1] / size).ravel().tolist())
-    return np.asarray(Image.fromarray(islands.astype(np.int32)).resize(shape[::-1], Image.Resampling.NEAREST, within))
+    rows, columns = shape
+    return np.asarray(
+        Image.fromarray(islands.astype(np.int32)).resize((columns, rows), Image.Resampling.NEAREST, within)
+    )

@@ -1,22 +1,34 @@
-"""The parts' names, and their values in the labels."""
+"""The parts' names and colours, and their values in the labels."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import XtraError, some
+from ..layers.vocabulary import UNKNOWN, Word
 from ..models.xtra_vit import XtraVisionTransformer
+from .colours import PALETTE
+
+GREY = 150
 
 
 class Legend(NamedTuple):
-    """Each map's name, and its value in the labels. That is its index, unless the user's masks had other values."""
+    """Each map's name, and its value in the labels: its index, unless names or a user's masks give another."""
 
     names: tuple[str, ...]
     values: tuple[int, ...]
+    kinds: tuple[str, ...] = ()  # in a vocabulary, with which each name starts. Empty for what has no name
 
     @classmethod
     def unnamed(cls, count: int) -> "Legend":
         return cls(tuple(f"factor {k}" for k in range(count)), tuple(range(count)))
+
+    @classmethod
+    def named(cls, words: Sequence[Word], count: int) -> "Legend":
+        """The factors come last, so that a name's index does not depend on their number."""
+        entries = [("background", 0, ""), *((f"{word.kind} {word.part}", word.value, word.kind) for word in words)]
+        return cls(*zip(*entries, *((f"{UNKNOWN} {k}", k, "") for k in range(1, count))))
 
     @classmethod
     def of(cls, model: XtraVisionTransformer, level: int) -> "Legend":
@@ -24,17 +36,44 @@ class Legend(NamedTuple):
             return cls.unnamed(model.level_sizes[level])
         return cls(tuple(model.part_names), tuple(model.part_values or range(model.num_factors)))
 
-    def find(self, part: str | int) -> int:
-        """The index of a part, given by its name or by its value."""
-        for known in (self.names, tuple(map(str, self.values))):
-            if str(part) in known and (isinstance(part, str) or known is not self.names):
-                return known.index(str(part))
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The names without their kinds."""
+        return (
+            tuple(name[len(kind) + 1 :] if kind else name for name, kind in zip(self.names, self.kinds)) or self.names
+        )
+
+    def kind(self, index: int) -> str:
+        """Empty outside a vocabulary."""
+        return (self.kinds[index] or UNKNOWN) if self.kinds else ""
+
+    @property
+    def colours(self) -> np.ndarray:
+        """`[K, 3]`. In a vocabulary a head has one colour whatever its kind, and what has no name is greyish."""
+        if not self.kinds:
+            return PALETTE[np.arange(len(self.names)) % len(PALETTE)]
+        words = list(dict.fromkeys(self.parts))
+        colours = PALETTE[[words.index(part) for part in self.parts]]
+        numbered = [index for index, kind in enumerate(self.kinds) if index and not kind]
+        colours[numbered] = 0.3 * PALETTE[1 : len(numbered) + 1] + 0.7 * GREY
+        return colours
+
+    def find(self, part: str | int) -> list[int]:
+        """The indices of a part, given by its name or by its value. "head" finds every kind's, and "head/beak" too."""
+
+        def is_called(name: str) -> bool:
+            return name == part or (bool(self.kinds) and name.startswith(f"{part}/"))
+
+        if found := [index for index, names in enumerate(zip(self.names, self.parts)) if any(map(is_called, names))]:
+            return found
+        if str(part) in (values := list(map(str, self.values))):
+            return [values.index(str(part))]
         if self == self.unnamed(len(self.names)):
             raise XtraError(
                 f"There is no part {part!r}: these parts have no names, only the numbers 0 to {len(self.names) - 1}. "
-                "`xtra name` gives them names."
+                "names=True or `xtra name` gives them names."
             )
-        raise XtraError(f"There is no part {part!r}. The parts are {some(self.names, 20)}.")
+        raise XtraError(f"There is no part {part!r}. The parts are {some(list(dict.fromkeys(self.parts)), 40)}.")
 
     def to_values(self, indices: np.ndarray) -> np.ndarray:
         if self.values == tuple(range(len(self.values))):

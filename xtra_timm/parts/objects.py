@@ -19,6 +19,7 @@ from .decode import trees_of
 from .encode import Encoder, View
 from .grouping import ALIKE, Groups, find_groups
 from .islands import box_around, find_islands, resampled
+from .names import Namer, Naming
 from .regions import TOUCHING, Box
 from .window import Window, check_count
 
@@ -96,11 +97,12 @@ class Sighting(NamedTuple):
     """One object's maps, on the CPU."""
 
     box: Box  # that they span
-    maps: list[Tensor]  # [1, K, h, w] for each level of the named tree
+    maps: list[Tensor]  # [1, K, h, w] for each level of the named tree, and then for the vocabulary if there is one
     tree: Tree  # that decides the labels, without its tokens
     territory: np.ndarray  # [h, w]: where what is no background is this object
     window: Window | None  # if it was given
     number: int  # its place among those given, from 1; otherwise 0
+    naming: Naming | None
 
 
 def _likeness(layer: LabelledParts, patches: Tensor, on_parts: Tensor) -> np.ndarray:
@@ -113,8 +115,8 @@ def _likeness(layer: LabelledParts, patches: Tensor, on_parts: Tensor) -> np.nda
 
 
 class ObjectSearch:
-    def __init__(self, model: XtraVisionTransformer, encoder: Encoder) -> None:
-        self.model, self.encoder = model, encoder
+    def __init__(self, model: XtraVisionTransformer, encoder: Encoder, namer: Namer | None) -> None:
+        self.model, self.encoder, self.namer = model, encoder, namer
         self.routes = has_router(model) and not model.labelled
         # The votes' weight is one over the root of the number of pictures.
         self.least_likeness = np.interp(float(model.naming.vote_weight) if model.labelled else 0, (0, 1), UNLIKE)
@@ -150,7 +152,12 @@ class ObjectSearch:
             named, deciding = trees_of(self.model, view.patches, stream, self.encoder.fast)
         detail = None if deciding.detail is None else deciding.detail.cpu()
         tree = Tree([each.cpu() for each in deciding.maps], [], [each.cpu() for each in deciding.assignments], detail)
-        yield Sighting(view.box, [each.float().cpu() for each in named.maps], tree, territory, window, number)
+        maps, naming = [each.float().cpu() for each in named.maps], None
+        if self.namer is not None:
+            on_parts = territory & (maps[-1][0].argmax(dim=0) > 0).numpy()
+            naming = self.namer(view.patches[0], on_parts if on_parts.any() else territory)
+            maps.append(naming.maps(maps[self.model.level_sizes.index(self.namer.count)], len(self.namer.legend.names)))
+        yield Sighting(view.box, maps, tree, territory, window, number, naming)
 
     def _of_groups(self, seen: Inspection, members: Sequence[int]) -> Iterator[Sighting]:
         if members:
@@ -196,7 +203,8 @@ class ObjectSearch:
         if is_known or (islands := find_islands(picture, usual_share)) is None:
             return [], kept
         patches, on_objects = whole.view.patches[0].float().cpu(), np.isin(numbers, kept)
-        is_alike = F.cosine_similarity(patches, patches[on_objects].mean(dim=0), dim=2).numpy() > ALIKE
+        usual_look = patches[torch.from_numpy(on_objects)].mean(dim=0)
+        is_alike = F.cosine_similarity(patches, usual_look, dim=2).numpy() > ALIKE
         promising = np.array(Image.fromarray(on_objects | is_alike).resize(islands.shape[::-1]))
         chosen = np.setdiff1d(islands[promising], [0]).tolist()  # labels and rulers are islands too
         check_count(len(chosen))
@@ -239,9 +247,9 @@ class ObjectSearch:
         return near + far
 
 
-def joined_maps(whole: Inspection, sightings: Sequence[Sighting]) -> list[Tensor]:
-    """Each level's maps `[1, K, h, w]` over the whole view: each object's own on its territory, and else background."""
-    joined = [torch.zeros(maps.shape) for maps in whole.named.maps]
+def joined_maps(whole: Inspection, sightings: Sequence[Sighting], counts: Sequence[int]) -> list[Tensor]:
+    """Maps `[1, K, h, w]` over the whole view, for each K: each object's own on its territory, and else background."""
+    joined = [torch.zeros(1, count, *whole.groups.numbers.shape) for count in counts]
     corners, grid = np.reshape(whole.view.box, (2, 2)), joined[0].shape[:1:-1]
     for sighting in reversed(sightings):
         edges = (np.reshape(sighting.box, (2, 2)) - corners[0]) * grid / (corners[1] - corners[0])
@@ -257,5 +265,6 @@ def joined_maps(whole: Inspection, sightings: Sequence[Sighting]) -> list[Tensor
     for maps, scanned in zip(joined, whole.named.maps):
         scanned = scanned.float().cpu()
         maps += scanned * (maps.sum(dim=1) == 0) * (scanned.argmax(dim=1) == 0)
+    for maps in joined:
         maps[:, 0] += maps.sum(dim=1) == 0  # what was left out as clutter
-    return [maps.to(like) for maps, like in zip(joined, whole.named.maps)]
+    return [maps.to(whole.named.maps[0]) for maps in joined]

@@ -25,7 +25,6 @@ PRIOR = 3.5  # the log-odds that the model's usual margin stands for
 EVIDENCE = (-3.0, 1.5)  # the log-odds that a colour can give. A background has more colours, some of them the object's
 CONTRAST = 0.15  # between the two sides of an edge, at which it counts half
 TEXTURE = 4.0  # the weight against that of the variance within each side
-THICK = 3  # cells from the outline
 SPREAD_STEPS, SPREAD_RATE, STAY = 20, 0.24, 0.02
 
 
@@ -93,23 +92,6 @@ def outline(margin: np.ndarray, working: Image.Image, picture: Image.Image, bias
         return np.full(picture.size[::-1], margin.flat[0] > 0)
     mask = _onto_edge(_by_colour(margin, working, bias, lift), working, working)
     return _onto_edge(mask, working, picture)
-
-
-def by_thickness(shares: Tensor, inside: np.ndarray) -> Tensor:
-    """Weigh shares `[K, h, w]` by how much of each part lies where the object is thin, and how much where it is thick.
-
-    A patch at the root of an antenna is mostly head. Without this, the head would keep a stub of it.
-    """
-    core = ndimage.distance_transform_edt(inside) > THICK
-    if not core.any():
-        return shares
-    is_thick = torch.from_numpy(ndimage.distance_transform_edt(~core) <= THICK + 1)
-    weighed, sides = shares, torch.from_numpy(inside)
-    for _ in range(2):
-        areas = torch.stack([weighed[:, sides & where].sum(dim=1) for where in (~is_thick, is_thick)], dim=1) + 1e-3
-        weighed = shares * (areas / areas.sum(dim=1, keepdim=True) + 0.01)[:, is_thick.long()]
-        weighed = weighed / weighed.sum(dim=0)
-    return weighed
 
 
 def settle(shares: Tensor, cells: Image.Image, inside: np.ndarray) -> Tensor:

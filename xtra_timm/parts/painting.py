@@ -13,14 +13,15 @@ from torch import Tensor
 from ..io.pictures import cut
 from ..layers.mixing import blur
 from ..models.xtra_vit import Tree, XtraVisionTransformer
-from .colours import shrunk_size
+from .colours import MAX_OVERLAY_SIDE, shrunk_size
 from .decode import Levels
 from .labels import CELLS_PER_PATCH, enlarged_argmax
+from .names import Naming
 from .objects import Sighting
-from .outlines import CELL, by_thickness, drop_specks, outline, settle
+from .outlines import CELL, drop_specks, outline, settle
 from .regions import Box, slices
 
-SKETCH_SIDE = 384
+SKETCH_SIDE = 384  # for one object. It grows with the root of their number
 MARGIN = 3  # patches around an object, which give the colours of its background
 SHARPEN = 4  # the power of the parts' scores
 Refiner = Callable[[Image.Image, np.ndarray], np.ndarray]  # from an object's picture and labels to better labels
@@ -45,13 +46,14 @@ class Cutting(NamedTuple):
     box: Box
     tree: Tree
     territory: np.ndarray
+    naming: Naming | None
 
     @classmethod
     def of(cls, sighting: Sighting) -> "Cutting | None":
-        tree, territory = sighting.tree, sighting.territory
+        tree, territory, naming = sighting.tree, sighting.territory, sighting.naming
         likely = territory & (tree.maps[-1][0, 0] < 2 * tree.maps[-1][0, 1:].amax(dim=0)).numpy()
         if sighting.window is not None:
-            return cls(sighting.box, tree, territory)
+            return cls(sighting.box, tree, territory, naming)
         if not likely.any():
             return None
         (extent,) = ndimage.find_objects(likely.view(np.uint8))
@@ -62,7 +64,8 @@ class Cutting(NamedTuple):
         tree = tree._replace(maps=maps, detail=None if tree.detail is None else tree.detail[..., down, across])
         left, right = _span(ends[1], likely.shape[1], *sighting.box[0::2])
         top, bottom = _span(ends[0], likely.shape[0], *sighting.box[1::2])
-        return cls((left, top, right, bottom), tree, territory[rows, columns])
+        naming = naming and naming._replace(scores=naming.scores[:, rows, columns])
+        return cls((left, top, right, bottom), tree, territory[rows, columns], naming)
 
 
 def _span(ends: tuple[int, int], count: int, low: int, high: int) -> tuple[int, int]:
@@ -90,17 +93,34 @@ def _finer(levels: Levels, level: int, labels: np.ndarray, least: float) -> np.n
     return finer
 
 
-class Canvas:
-    """One picture's labels at one level, its objects, and a small sketch of every level."""
+def _named(naming: Naming, factors: np.ndarray, least: float) -> np.ndarray:
+    labels = naming.labels(factors)
+    drop_specks(labels, least, factors > 0)
+    return labels
 
-    def __init__(self, model: XtraVisionTransformer, picture: Image.Image, level: int, refiner: Refiner | None) -> None:
-        self.model, self.picture, self.level, self.refiner = model, picture, level, refiner
+
+class Canvas:
+    """One picture's labels at one level or by `names`, its objects, and small sketches of every level and the names."""
+
+    def __init__(
+        self,
+        model: XtraVisionTransformer,
+        picture: Image.Image,
+        count: int,
+        level: int,
+        names: bool,
+        refiner: Refiner | None,
+    ) -> None:
+        self.model, self.picture, self.level, self.names, self.refiner = model, picture, level, names, refiner
         self.style = TAUGHT if model.labelled else FACTORS
         kinds = [np.min_scalar_type(count - 1) for count in model.level_sizes]
         self.labels = np.zeros(picture.size[::-1], kinds[level])
         self.objects = np.zeros(picture.size[::-1], np.uint8)
         self.taken = np.zeros(picture.size[::-1], bool)  # also by factors that were given no name
-        self.sketches = [np.zeros(shrunk_size(picture.size, SKETCH_SIDE)[::-1], kind) for kind in kinds]
+        side = min(MAX_OVERLAY_SIDE, round(SKETCH_SIDE * max(1, count) ** 0.5))
+        self.sketches = [np.zeros(shrunk_size(picture.size, side)[::-1], kind) for kind in kinds]
+        self.named_sketch = np.zeros(self.sketches[0].shape, np.uint8)
+        self.kinds: dict[int, str] = {}  # by the numbers in `objects`
         self.found: list[Box] = []  # of the objects that were not given
 
     def _coarse_labels(self, sighting: Sighting, cutting: Cutting) -> tuple[Levels, np.ndarray, np.ndarray]:
@@ -123,7 +143,7 @@ class Canvas:
         shares: Tensor = (parts / best) ** SHARPEN
         shares = shares / shares.sum(dim=0)
         if self.style.settles:
-            shares = settle(by_thickness(shares, inside), cells, inside)
+            shares = settle(shares, cells, inside)
         labels = enlarged_argmax(F.pad(shares, (0, 0, 0, 0, 1, 0), value=-1), shown.height, shown.width).numpy()
         labels *= mask & allowed
         if self.refiner is not None and labels.any():
@@ -155,8 +175,11 @@ class Canvas:
             ((rows, columns),) = ndimage.find_objects(own.view(np.uint8))
             left, top = cutting.box[:2]
             self.found.append((left + columns.start, top + rows.start, left + columns.stop, top + rows.stop))
-        np.copyto(self.labels[place], labels, "unsafe", own)
-        np.copyto(self.objects[place], sighting.number or len(self.found), "unsafe", own)
+        naming, number = cutting.naming, sighting.number or len(self.found)
+        if naming is not None and naming.kind is not None:
+            self.kinds[number] = naming.kind
+        np.copyto(self.labels[place], _named(naming, labels, least) if naming and self.names else labels, "unsafe", own)
+        np.copyto(self.objects[place], number, "unsafe", own)
         self._sketch(levels, labels, cutting)
 
     def _sketch(self, levels: Levels, labels: np.ndarray, cutting: Cutting) -> None:
@@ -171,11 +194,14 @@ class Canvas:
             small[level] = levels.parents[level - 1].numpy()[small[level - 1]]
         for level, sketch in enumerate(self.sketches):
             np.copyto(sketch[top:bottom, left:right], small[level], "unsafe", small[level] > 0)
+        if cutting.naming is not None:
+            named = _named(cutting.naming, small[self.level], least)
+            np.copyto(self.named_sketch[top:bottom, left:right], named, "unsafe", named > 0)
 
-    def numbered_objects(self) -> np.ndarray:
-        """`[H, W]`. Objects that were not given are numbered as text is read: row by row, from the left."""
+    def numbered_objects(self) -> tuple[np.ndarray, dict[int, str]]:
+        """`[H, W]`, and their kinds. Objects that were not given are numbered as text is read: row by row."""
         if len(self.found) < 2:
-            return self.objects
+            return self.objects, self.kinds
         places, row, row_end = {}, 0, 0.0
         for i, (left, top, right, bottom) in sorted(enumerate(self.found, 1), key=lambda each: sum(each[1][1::2])):
             if top >= row_end:
@@ -183,4 +209,4 @@ class Canvas:
             places[i] = row, left + right
         numbers = np.zeros(len(self.found) + 1, np.uint8)
         numbers[sorted(places, key=places.__getitem__)] = range(1, len(numbers))
-        return numbers[self.objects]
+        return numbers[self.objects], {int(numbers[old]): kind for old, kind in self.kinds.items()}

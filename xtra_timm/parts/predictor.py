@@ -15,12 +15,15 @@ from ..io.arrays import load_any_picture
 from ..io.discovery import find_pictures
 from ..io.flow import by_shape
 from ..io.progress import warn
+from ..layers.vocabulary import FIRST_VALUE
 from ..models.device import resolve_device
+from ..models.finder import vocabulary_for
 from ..models.loading import DEFAULT_MODEL, ModelSource, open_model
-from .colours import level_colours
+from ..models.xtra_vit import XtraVisionTransformer
 from .decode import level_of, mean_patches, reading_size
 from .encode import Encoder, Prepared, View, choose_precision
 from .legend import Legend
+from .names import Namer
 from .objects import ObjectSearch, Sighting, joined_maps
 from .outside import Detector, refiner_named
 from .painting import Canvas
@@ -37,16 +40,15 @@ class Reading(NamedTuple):
     sightings: list[Sighting]
     maps: Tensor  # [K, h, w], of the level that was asked for
     factors: Tensor  # [K, D]
-    vectors: list[Tensor]  # [K + 1, D] for each level: see `mean_patches`
-    parents: list[list[int]]  # the whole picture's tree, which gives the finer levels their colours
+    vectors: list[Tensor]  # [K + 1, D] for each of the predictor's `legends`: see `mean_patches`
 
 
 class Prediction(NamedTuple):
     """The parts, with what a gallery, a table and a search need besides."""
 
     parts: Parts
-    sketches: list[np.ndarray]  # each level's labels, at a small size
-    colours: list[np.ndarray]  # [K, 3] for each level
+    legends: list[Legend]  # of each level, finest first, and then of the vocabulary if there is one
+    sketches: list[np.ndarray]  # the labels by each of those, at a small size
     vectors: list[np.ndarray]  # as in `Reading`
 
 
@@ -75,6 +77,16 @@ def _path_of(source: Any) -> Path | None:
     return Path(source).absolute() if isinstance(source, str | os.PathLike) else None
 
 
+def _level_and_namer(model: XtraVisionTransformer, factors: int | None) -> tuple[int, Namer | None]:
+    vocabulary = vocabulary_for(model)
+    named_at = None if vocabulary is None else vocabulary.spec["level"]
+    if named_at is not None and factors not in (None, named_at):
+        raise XtraError(f"This model's factors were named at the level of {named_at}, and so it has no other.")
+    level = level_of(model, named_at or factors)
+    count = model.level_sizes[level]
+    return level, None if vocabulary is None or count > FIRST_VALUE else Namer(vocabulary, count)
+
+
 class PartPredictor:
     """Finds the objects in pictures, and their parts, as `xtra parts` does.
 
@@ -84,6 +96,7 @@ class PartPredictor:
         size: The short side at which pictures are read. By default 448, or the size that the model was taught at.
         device: By default a GPU if there is one.
         factors: Which level to give, by its number of factors: 32, 16 or 8 as shipped. By default the coarsest.
+        names: Label each part by its name, in a fixed vocabulary. A model that you named or taught always does.
         fast: Give nearly the same parts in a fraction of the time. Pictures are read at 6/7 of the size and in a lower
             precision, and DINOv2-small stands in for DINOv2-base.
         precision: Of the blocks: "fp32", "bf16", "fp16", or on a CPU "int8". By default "fp32"; with `fast`, "int8" on
@@ -101,6 +114,7 @@ class PartPredictor:
         device: str | torch.device | None = None,
         *,
         factors: int | None = None,
+        names: bool = False,
         fast: bool = False,
         precision: str | None = None,
         batch_size: int | None = None,
@@ -114,10 +128,15 @@ class PartPredictor:
         self.batch_size = batch_size or (1 if self.device.type == "cpu" else GPU_BATCH)
         self.model = open_model(model).as_xtra().to(self.device).eval()
         self.size = reading_size(self.model, size)
-        self.level = level_of(self.model, factors)
-        self.legend = Legend.of(self.model, self.level)
+        self.level, self.namer = _level_and_namer(self.model, factors)
+        self.names = (names and self.model.part_names is None) or self.model.vocabulary is not None
+        if self.names and self.namer is None:
+            raise XtraError(f"Names need DINOv2's small or base backbone, and at most {FIRST_VALUE} factors.")
+        self.legends = [Legend.of(self.model, level) for level in range(len(self.model.level_sizes))]
+        self.legends += [self.namer.legend] if self.namer else []
+        self.legend = self.legends[-1 if self.names else self.level]
         self.encoder = Encoder(self.model, self.size, fast, self.precision)
-        self.search = ObjectSearch(self.model, self.encoder)
+        self.search = ObjectSearch(self.model, self.encoder, self.namer)
         self.detector = None if detector is None else Detector(detector, self.device)
         self.outline, self.refiner = outline, refiner_named(outline, self.device)
 
@@ -181,25 +200,23 @@ class PartPredictor:
             windows = windows_of(prepared.picture.size, self.detector(prepared.preview, prepared.picture.size))
         whole = self.search.inspect(scan)
         sightings = self.search(prepared.picture, whole, windows)
-        tree = whole.named._replace(maps=joined_maps(whole, sightings))
+        maps = joined_maps(whole, sightings, [len(legend.names) for legend in self.legends])
         patches = scan.patches.flatten(1, 2)
-        return Reading(
-            sightings,
-            tree.maps[self.level][0].float().cpu(),
-            self.model.factors_at(tree, self.level, patches)[0].float().cpu(),
-            [mean_patches(maps[0], patches[0], scan.cls[0]).cpu() for maps in tree.maps],
-            [assignment[0].argmax(dim=0).tolist() for assignment in tree.assignments],
-        )
+        vectors = [mean_patches(each[0], patches[0], scan.cls[0]).cpu() for each in maps]
+        if self.names:
+            return Reading(sightings, maps[-1][0].float().cpu(), vectors[-1][:-1], vectors)
+        factors = self.model.factors_at(whole.named._replace(maps=maps), self.level, patches)
+        return Reading(sightings, maps[self.level][0].float().cpu(), factors[0].float().cpu(), vectors)
 
     @torch.inference_mode()
     def finish(self, prepared: Prepared, reading: Reading, path: Path | None = None) -> Prediction:
         """The step after the model. Any thread may call it."""
-        canvas = Canvas(self.model, prepared.picture, self.level, self.refiner)
+        canvas = Canvas(self.model, prepared.picture, len(reading.sightings), self.level, self.names, self.refiner)
         for sighting in reading.sightings:
             canvas.paint(sighting)
-        colours = level_colours(self.model.num_factors, reading.parents)
         parts = Parts(self.legend.to_values(canvas.labels), reading.maps.numpy(), reading.factors.numpy())
-        parts._legend, parts._colours, parts._shown = self.legend, colours[self.level], Shown.of(prepared.preview, path)
-        parts._objects = canvas.numbered_objects()
+        parts._legend, parts._shown = self.legend, Shown.of(prepared.preview, path)
+        parts._objects, parts._kinds = canvas.numbered_objects()
         parts.window = prepared.box if prepared.alone else None
-        return Prediction(parts, canvas.sketches, colours, [vectors.numpy() for vectors in reading.vectors])
+        sketches = [*canvas.sketches, canvas.named_sketch][: len(self.legends)]
+        return Prediction(parts, self.legends, sketches, [vectors.numpy() for vectors in reading.vectors])

@@ -1,6 +1,6 @@
 """Reading objects and regions off a picture's labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from ..layers.vocabulary import UNKNOWN
 from .legend import Legend
 
 Box = tuple[int, int, int, int]  # left, top, right and bottom; the last two lie just outside
@@ -33,6 +34,8 @@ class RegionOfObject(Region):
     """It unpacks as a `Region` does."""
 
     object: int = 0  # the number
+    kind: str = ""  # with names: "bird", or "unknown"
+    name: str = ""  # in the legend: with names, the kind and then the part
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,7 @@ class FoundObject:
     box: Box
     parts: list[RegionOfObject] = field(repr=False)  # one for each part that it has, with all its pieces
     _numbers: np.ndarray = field(repr=False)
+    kind: str = UNKNOWN
 
     @property
     def mask(self) -> np.ndarray:
@@ -60,6 +64,7 @@ def _regions(
     indices: np.ndarray, objects: np.ndarray, maps: np.ndarray, legend: Legend, window: Box | None, connected: bool
 ) -> Iterator[RegionOfObject]:
     left, top, right, bottom = window or (0, 0, indices.shape[1], indices.shape[0])
+    parts = legend.parts
     for number, whole, own in _pieces(objects, (0, 0)):
         for index, extent, part in _pieces(indices[slices(whole)] * own, whole[:2]):
             pieces = _pieces(ndimage.label(part, TOUCHING)[0], extent[:2]) if connected else [(1, extent, part)]
@@ -69,8 +74,8 @@ def _regions(
                 rows = (y - top) * maps.shape[1] // (bottom - top)
                 columns = (x - left) * maps.shape[2] // (right - left)
                 confidence = float(maps[index][np.ix_(rows, columns)].mean(where=mask, dtype=np.float64))
-                region = RegionOfObject(legend.names[index], legend.values[index], area, box, centre, confidence, mask)
-                region.object = number
+                region = RegionOfObject(parts[index], legend.values[index], area, box, centre, confidence, mask)
+                region.object, region.kind, region.name = number, legend.kind(index), legend.names[index]
                 yield region
 
 
@@ -92,11 +97,17 @@ def find_regions(
 
 
 def find_objects(
-    indices: np.ndarray, objects: np.ndarray, maps: np.ndarray, legend: Legend, window: Box | None = None
+    indices: np.ndarray,
+    objects: np.ndarray,
+    maps: np.ndarray,
+    legend: Legend,
+    kinds: Mapping[int, str],
+    window: Box | None = None,
 ) -> Iterator[FoundObject]:
-    """The arguments are those of `find_regions`."""
+    """`kinds` has that of each object whose kind is known. The other arguments are those of `find_regions`."""
     regions = _regions(indices, objects, maps, legend, window, connected=False)
     for number, group in groupby(regions, lambda region: region.object):
         parts = list(group)
         lefts, tops, rights, bottoms = zip(*(part.box for part in parts))
-        yield FoundObject(number, (min(lefts), min(tops), max(rights), max(bottoms)), parts, objects)
+        box = min(lefts), min(tops), max(rights), max(bottoms)
+        yield FoundObject(number, box, parts, objects, kinds.get(number, UNKNOWN))

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from PIL import Image
 from ..errors import UnreadablePicture, XtraError
 from ..io.files import atomic_file
 from ..io.pictures import load_picture
-from .colours import PALETTE, label_image, overlay, preview
+from ..layers.vocabulary import UNKNOWN
+from .colours import PALETTE, label_image, mark_objects, overlay, preview, write_names
 from .legend import Legend
 from .regions import Box, FoundObject, RegionOfObject, find_objects, find_regions
 
@@ -64,7 +66,7 @@ class Parts(_Arrays):
     window: Box | None = None
     _objects: np.ndarray | None = None
     _legend: Legend | None = None
-    _colours: np.ndarray = PALETTE
+    _kinds: Mapping[int, str] = {}  # by the objects' numbers
     _shown: Shown | None = None
 
     @property
@@ -79,7 +81,7 @@ class Parts(_Arrays):
     @property
     def present(self) -> list[str]:
         """The names of the parts that have at least one pixel, without the background."""
-        return [name for name, value in list(zip(*self.legend))[1:] if (self.labels == value).any()]
+        return [name for name, value in zip(self.names[1:], self.legend.values[1:]) if (self.labels == value).any()]
 
     @property
     def object_labels(self) -> np.ndarray:
@@ -90,11 +92,11 @@ class Parts(_Arrays):
     def objects(self) -> list[FoundObject]:
         """In the order of their numbers."""
         indices = self.legend.to_indices(self.labels)
-        return list(find_objects(indices, self.object_labels, self.maps, self.legend, self.window))
+        return list(find_objects(indices, self.object_labels, self.maps, self.legend, self._kinds, self.window))
 
     def mask(self, part: str | int) -> np.ndarray:
         """`[H, W]`, true on a part, given by its name or by its value in `labels`."""
-        return self.labels == self.legend.values[self.legend.find(part)]
+        return np.isin(self.labels, [self.legend.values[index] for index in self.legend.find(part)])
 
     def regions(self, part: str | int | None = None) -> list[RegionOfObject]:
         """The connected regions of one part, or of all but the background; within a part, the largest first.
@@ -103,14 +105,22 @@ class Parts(_Arrays):
         """
         indices = self.legend.to_indices(self.labels)
         if part is not None:
-            indices = indices * (indices == self.legend.find(part))
+            indices = indices * self.mask(part)
         return find_regions(indices, self.object_labels, self.maps, self.legend, self.window)
 
     def overlay(self) -> Image.Image:
-        """The picture, tinted by part. Where there are several objects, each is outlined and numbered."""
+        """The picture, tinted by part. Several objects are outlined and numbered, and names are written on it."""
         if self._shown is None:
             raise XtraError("These parts do not know their picture. Use xtra_timm.parts.overlay(picture, labels).")
-        return overlay(self._shown.load(), self.legend.to_indices(self.labels), self._colours, self._objects)
+        legend, objects, indices = self.legend, self.object_labels, self.legend.to_indices(self.labels)
+        shown, count = overlay(self._shown.load(), indices, legend.colours), int(objects.max())
+        captions = {n: f"{n} {self._kinds.get(n, UNKNOWN)}" if legend.kinds else str(n) for n in range(1, count + 1)}
+        if count > 1 or legend.kinds:
+            mark_objects(shown, objects, captions)
+        if legend.kinds:
+            named = {i: part.split("/")[-1] for i, part in enumerate(legend.parts) if legend.kinds[i]}
+            write_names(shown, indices, objects, named)
+        return shown
 
     def label_image(self) -> Image.Image:
         """The labels as a palette picture, or as a 16-bit grey one if a value is over 255."""
@@ -118,7 +128,7 @@ class Parts(_Arrays):
         if max(values) > 255:
             return Image.fromarray(self.labels.astype(np.uint16))
         palette = PALETTE.copy()
-        palette[values] = self._colours[: len(values)]
+        palette[values] = self.legend.colours
         return label_image(self.labels, palette)
 
     def save(self, path: str | os.PathLike[str]) -> None:

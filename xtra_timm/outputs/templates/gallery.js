@@ -1,73 +1,190 @@
-const levelButtons = document.querySelectorAll("button[data-level]");
-const factorButtons = document.querySelectorAll("button[data-factor]");
-const visible = new Set();
-let level = Number(document.querySelector("nav[data-level]:not([hidden])").dataset.level);
-let chosen = -1;
+const BATCH = 48;
+const BLACK = "000000";
+// In place of the names, for a result of a release that had none.
+const BLANK = element("canvas", { width: 1, height: 1 }).toDataURL().split(",")[1];
+const HELP = {
+  names: "A name means the same in every picture. What the model cannot name is unknown, and keeps its factor's number.",
+  factors: "A factor is a part that the model found without labels. Its number holds among objects of one kind, "
+    + "and 0 is the background.",
+  parts: "These are the parts that the model was given.",
+};
+const defaults = { view: page.views.at(page.start)?.key, part: page.part, file: "", kind: "", order: "", open: "", tint: "50" };
+const viewer = new Viewer($("stage"));
+let state = {}, listed = [], opened = null;
 
-// The labels are inline because a page opened from the disk may not read the pixels of other files.
-async function labelsAt(veil, at) {
-  const image = new Image();
-  image.src = `data:image/png;base64,${veil.dataset.labels.split(" ")[at]}`;
-  await image.decode();
-  const context = new OffscreenCanvas(image.width, image.height).getContext("2d");
-  context.drawImage(image, 0, 0);
-  return context.getImageData(0, 0, image.width, image.height);
+const viewIndex = () => Math.max(0, page.views.findIndex(view => view.key === state.view));
+const currentView = () => page.views[viewIndex()];
+const isChosen = entry => [entry.part, entry.name].some(name => `${name}/`.startsWith(`${state.part}/`));
+const colours = () => currentView().entries.map(entry => !state.part || isChosen(entry) ? entry.colour : BLACK);
+
+// Each picture's labels come in a script of their own, which calls this.
+function sketches(found) {
+  document.currentScript.found = found;
 }
 
-// A canvas in which each pixel has the RGBA that `paint` gives to its part at a level.
-function painted(labels, tree, at, paint) {
-  const table = Array.from({ length: tree.colours[at].length / 6 }, (_, part) => paint(part));
-  const pixels = new ImageData(labels.width, labels.height);
-  for (let i = 0; i < pixels.data.length; i += 4) pixels.data.set(table[labels.data[i]], i);
-  const canvas = new OffscreenCanvas(labels.width, labels.height);
-  canvas.getContext("2d").putImageData(pixels, 0, 0);
-  return canvas;
+function sketchesOf(item) {
+  return item.sketches ?? new Promise((resolve, reject) => {
+    const script = element("script", { src: item.script, onerror: reject });
+    script.onload = () => (script.remove(), resolve(script.found));
+    document.head.append(script);
+  });
 }
 
-function halfTint(labels, tree, at) {
-  const channel = (part, c) => parseInt(tree.colours[at].substr(6 * part + 2 * c, 2), 16) / 2;
-  return painted(labels, tree, at, part => [channel(part, 0), channel(part, 1), channel(part, 2), 255]);
+async function drawTile(canvas) {
+  const asked = canvas.asked = Symbol(), index = viewIndex();
+  const labels = await decodeLabels((await sketchesOf(canvas.item)).views[index] ?? BLANK);
+  if (asked !== canvas.asked) return;
+  paint(canvas, labels, colours());
+  canvas.dataset.drawn = `${state.view} ${state.part}`;
 }
 
-async function draw(link) {
-  const [overlay, tint, veil] = link.children;
-  const tree = JSON.parse(veil.dataset.tree);
-  const wanted = level;
-  const [labels, tinted] = await Promise.all([labelsAt(veil, level), labelsAt(veil, tree.level)]);
-  if (wanted !== tree.level) await overlay.decode();
-  if (wanted !== level) return; // a later call draws the level that was chosen meanwhile
-  tint.width = veil.width = labels.width;
-  tint.height = veil.height = labels.height;
-  if (level !== tree.level) {
-    // The overlay is half photo and half tint, so another level takes its tint away and adds its own.
-    const context = tint.getContext("2d");
-    context.imageSmoothingQuality = "high";
-    context.drawImage(overlay, 0, 0, tint.width, tint.height);
-    context.globalCompositeOperation = "difference";
-    context.drawImage(halfTint(tinted, tree, tree.level), 0, 0);
-    context.globalCompositeOperation = "lighter";
-    context.drawImage(halfTint(labels, tree, level), 0, 0);
+// Only the tiles near the window hold pixels.
+const nearby = new IntersectionObserver(changes => {
+  for (const { target, isIntersecting } of changes) {
+    if (isIntersecting) drawTile(target);
+    else Object.assign(target, { asked: null, width: 0 });
   }
-  if (chosen >= 0) {
-    veil.getContext("2d").drawImage(painted(labels, tree, level, part => [0, 0, 0, part === chosen ? 0 : 215]), 0, 0);
-  }
-  Object.assign(veil.dataset, { shown: chosen, level });
+}, { rootMargin: "600px" });
+
+function sharesTable(rows) {
+  const widest = Math.max(...rows.map(row => Math.abs(row.share)));
+  const signed = value => (value < 0 ? "" : "+") + value.toFixed(2);
+  const line = (...cells) => element("tr", {}, ...cells.map(cell => element("td", {}, ...[cell].flat())));
+  const lines = rows.map(({ name, colour, share }) => {
+    const bar = element("b");
+    Object.assign(bar.style, { width: `${100 * Math.abs(share) / widest}%`, background: share > 0 ? "#6c6" : "#d66" });
+    return line([swatch(colour), name], signed(share), bar);
+  });
+  return element("table", {}, ...lines, line("Logit", signed(rows.reduce((sum, row) => sum + row.share, 0)), ""));
 }
 
-function show(newLevel, newFactor) {
-  [level, chosen] = [newLevel, newFactor];
-  levelButtons.forEach(button => button.setAttribute("aria-pressed", Number(button.dataset.level) === level));
-  factorButtons.forEach(button => button.setAttribute("aria-pressed", Number(button.dataset.factor) === chosen));
-  document.querySelectorAll("nav[data-level]").forEach(nav => nav.hidden = Number(nav.dataset.level) !== level);
-  visible.forEach(draw);
+function tile(item) {
+  const canvas = element("canvas", { item, width: 0 });
+  const photo = element("img", { src: item.photo, alt: item.name, loading: "lazy" });
+  const button = element("button", { onclick: () => go({ open: item.id }, true) }, photo, canvas);
+  nearby.observe(canvas);
+  const caption = element("figcaption", {}, item.note ? `${item.name}\n${item.note}` : item.name);
+  return element("figure", {}, button, caption, ...item.rows ? [sharesTable(item.rows)] : []);
 }
 
-const watcher = new IntersectionObserver(entries => {
-  for (const { target, isIntersecting } of entries) {
-    if (isIntersecting) { visible.add(target); draw(target); } else visible.delete(target);
+const atEnd = new IntersectionObserver(changes => changes.at(-1).isIntersecting && addTiles(), { rootMargin: "1200px" });
+
+function addTiles() {
+  const shown = $("tiles").childElementCount;
+  $("tiles").append(...listed.slice(shown, shown + BATCH).map(tile));
+  atEnd.disconnect();
+  if (shown + BATCH < listed.length) atEnd.observe($("more"));
+}
+
+function showLegend(among) {
+  const { entries } = currentView(), index = viewIndex(), counts = new Map();
+  for (const item of among) {
+    for (const part of new Set(item.has[index].map(label => entries[label].part))) counts.set(part, (counts.get(part) ?? 0) + 1);
   }
-}, { rootMargin: "400px" });
-document.querySelectorAll("figure a").forEach(link => watcher.observe(link));
-levelButtons.forEach(button => button.addEventListener("click", () => show(Number(button.dataset.level), -1)));
-factorButtons.forEach(button => button.addEventListener("click", () => show(level, Number(button.dataset.factor))));
-show(level, chosen);
+  const chip = (part, ...children) => element("button", {
+    onclick: () => go({ part: part === state.part ? "" : part }), ariaPressed: String(part === state.part), value: part,
+  }, ...children);
+  const shown = entries.filter((entry, i) => counts.has(entry.part) && entries.findIndex(e => e.part === entry.part) === i);
+  const focused = $("legend").contains(document.activeElement) ? document.activeElement.value : null;
+  $("legend").replaceChildren(chip("", "All"), ...shown.map(({ part, colour }) =>
+    chip(part, swatch(colour), part, " ", element("small", { title: "Pictures" }, counts.get(part)))));
+  [...$("legend").children].find(button => button.value === focused)?.focus();
+  $("help").textContent = HELP[currentView().type];
+}
+
+function showList() {
+  const { entries } = currentView(), index = viewIndex(), plain = text => text.normalize().toLowerCase();
+  const among = items.filter(item => plain(item.name).includes(plain(state.file.trim()))
+    && (!state.kind || item.kinds.includes(state.kind)));
+  const chosen = entries.map(isChosen);
+  listed = among.filter(item => !state.part || item.has[index].some(label => chosen[label]));
+  if (state.order) listed.sort((a, b) => a.sure - b.sure);
+  showLegend(among);
+  $("count").textContent = `${listed.length} of ${items.length} pictures` + (state.part && ` have ${state.part}`);
+  nearby.disconnect();
+  $("tiles").replaceChildren();
+  addTiles();
+}
+
+async function showLarge(item) {
+  opened = item;
+  if (!item) return $("large").close();
+  if (!$("large").open) $("large").showModal();
+  const index = viewIndex(), { entries } = currentView(), [canvas, sharp] = viewer.sheet.querySelectorAll("canvas, .tint");
+  const place = listed.indexOf(item), own = new Map(item.has[index].map(label => [entries[label].part, entries[label].colour]));
+  $("name").textContent = item.name;
+  $("previous").disabled = place <= 0;
+  $("next").disabled = place === listed.length - 1;
+  $("own").replaceChildren(...[...own].map(([part, colour]) => element("span", {}, swatch(colour), part)));
+  viewer.show(item.photo, item.name);
+  viewer.onPoint = () => {};
+  canvas.width = 0;
+  // The label file has these very colours, at the picture's full size.
+  canvas.hidden = Boolean(item.labels) && index === page.written && !state.part;
+  sharp.hidden = !canvas.hidden;
+  if (canvas.hidden) sharp.src = item.labels;
+  const found = await sketchesOf(item), texts = [found.objects, ...page.views.map((_, i) => found.views[i])];
+  const [objects, ...labels] = await Promise.all(texts.map(text => decodeLabels(text ?? BLANK)));
+  if (opened !== item || index !== viewIndex()) return;
+  paint(canvas, labels[index], colours());
+  viewer.onPoint = at => $("pointed").textContent = at ? describe(at, labels, objects, found.kinds) : "Point at a part.";
+  viewer.onPoint(null);
+}
+
+function describe(at, labels, objects, kinds) {
+  if (!labels[viewIndex()].at(...at)) return "Background (0)";
+  const number = objects.at(...at), words = number ? [`Object ${number}` + (kinds[number] ? `, ${kinds[number]}` : "")] : [];
+  const level = currentView().type === "names" ? page.level : viewIndex();
+  for (const index of [page.views.findIndex(view => view.type === "names"), level].filter(index => index >= 0)) {
+    const { type, entries } = page.views[index], { part, value } = entries[labels[index].at(...at)];
+    words.push(type === "factors" ? `${part} of ${entries.length}` : `${part} (${value})`);
+  }
+  return words.join(" · ");
+}
+
+// The address holds the whole state, so a reload, a bookmark and Back all give the same view.
+function go(changes, isStep = false) {
+  const differing = Object.entries({ ...state, ...changes }).filter(([key, value]) => value !== defaults[key]);
+  history[isStep ? "pushState" : "replaceState"](isStep || history.state, "", `#${new URLSearchParams(differing)}`);
+  follow();
+}
+
+function follow() {
+  const before = state;
+  state = { ...defaults, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+  for (const key of ["view", "file", "kind", "order"]) if ($(key).value !== state[key]) $(key).value = state[key];
+  viewer.setTint(state.tint);
+  const differs = key => state[key] !== before[key];
+  if (["view", "part", "file", "kind", "order"].some(differs)) showList();
+  if (["view", "part", "open"].some(differs)) showLarge(items.find(item => item.id === state.open));
+}
+
+function step(by) {
+  const item = listed[listed.indexOf(opened) + by];
+  if (item) go({ open: item.id });
+}
+
+if (items.length) {
+  const kinds = [...new Set(items.flatMap(item => item.kinds))].sort();
+  for (const item of items) {
+    item.id ??= item.name.toWellFormed();
+    item.has = page.views.map((_, i) => item.has[i] ?? []);
+  }
+  $("view").append(...page.views.map(view => new Option(view.label, view.key)).reverse());
+  $("kind").append(...kinds.map(kind => new Option(kind, kind)));
+  $("kind").parentElement.hidden = !kinds.length;
+  $("filters").open = innerWidth > 700;
+  $("view").onchange = () => go({ view: $("view").value, part: "" });
+  for (const key of ["file", "kind", "order"]) $(key).oninput = () => go({ [key]: $(key).value });
+  $("tint").onchange = () => go({ tint: $("tint").value });
+  $("previous").onclick = () => step(-1);
+  $("next").onclick = () => step(1);
+  $("close").onclick = () => $("large").close();
+  $("large").onclose = () => opened && (history.state ? history.back() : go({ open: "" }));
+  addEventListener("keydown", event => {
+    if (!opened || event.target === $("tint") || event.ctrlKey || event.metaKey || event.altKey || viewer.key(event)) return;
+    if (event.key in { ArrowLeft: 0, ArrowRight: 0 }) step(event.key === "ArrowLeft" ? -1 : 1);
+  });
+  addEventListener("popstate", follow);
+  follow();
+}

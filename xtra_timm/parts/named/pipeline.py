@@ -1,12 +1,14 @@
 """`xtra fit --labels`: from a few labelled pictures to a model of those parts."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image
 
 from ...annotations.labels import Labels, describe, read_labels
 from ...annotations.records import Reading
@@ -14,6 +16,7 @@ from ...annotations.sample import Sample
 from ...errors import XtraError, some
 from ...io.discovery import Found, find_all_pictures
 from ...io.pictures import load_picture
+from ...io.preprocess import Preprocess
 from ...io.progress import progress, say, warn
 from ...metrics.clustering import class_ious
 from ...models.device import resolve_device
@@ -24,7 +27,7 @@ from .advice import worth_labelling
 from .examples import VIEWS, Example, examples_of, has_unnamed_sides, mirror_parts
 from .merging import with_naming
 from .solving import left_out_confusion, solve
-from .spreading import Marked, Spreader, mark
+from .spreading import Seen, Spreader, seeds_of
 
 MAX_LABELLED = 300
 MAX_EXAMPLES = 40  # more views of each picture are taken while they fit in this, or in two for each
@@ -39,29 +42,41 @@ class Taught(NamedTuple):
     label_next: list[Path]
 
 
-def _marks(model: XtraVisionTransformer, samples: Sequence[Sample], size: int) -> dict[Path, Marked]:
-    """Nothing, unless a picture has points or lines. A few of the others then help to fill it in."""
+def _see(model: XtraVisionTransformer, size: int, picture: Image.Image, has_factors: bool) -> Seen:
+    pixels = Preprocess.for_model(model, size).whole(picture)[None].to(model.factor_token)
+    _, patches, stream = model.forward_backbone(pixels)
+    return Seen.of(picture, patches[0], model.tree_from(patches, stream).maps[-1][0] if has_factors else None)
+
+
+def _spread(
+    model: XtraVisionTransformer, samples: Sequence[Sample], count: int, size: int, has_factors: bool
+) -> Callable[[Sample, Image.Image, np.ndarray], np.ndarray]:
+    """What fills in the masks of pictures that have points or lines. A few of the others help."""
     sparse = [sample for sample in samples if sample.sparse]
     helping = [sample for sample in samples if sparse and not sample.sparse][:MAX_HELPING]
-    chosen = progress(sparse + helping, "Points and lines")
-    return {sample.path: mark(model, size, load_picture(sample.path), sample.load_mask()) for sample in chosen}
+    seen, seeds = {}, []
+    for sample in progress(sparse + helping, "Points and lines"):
+        seen[sample.path] = _see(model, size, load_picture(sample.path), has_factors)
+        seeds.append(seeds_of(seen[sample.path], sample.load_mask()))
+    spreader = Spreader(seeds, count) if seeds else None
+    return lambda sample, picture, mask: (
+        spreader.fill(seen[sample.path], picture, mask) if spreader and sample.sparse else mask
+    )
 
 
-def _examples(model: XtraVisionTransformer, labels: Labels, size: int) -> list[list[Example]]:
+def _examples(model: XtraVisionTransformer, labels: Labels, size: int, has_factors: bool) -> list[list[Example]]:
     samples = labels.samples
     if len(samples) > MAX_LABELLED:
         say(f"Using {MAX_LABELLED} of the {len(samples)} labelled pictures. `xtra finetune segment` can use all.")
         samples = [samples[i] for i in torch.randperm(len(samples))[:MAX_LABELLED].tolist()]
     for sample in samples:
         load_picture(sample.path)  # so that a bad one is refused before the long work
-    marks = _marks(model, samples, size)
-    spreader = Spreader(list(marks.values()), len(labels.names)) if marks else None
+    filled = _spread(model, samples, len(labels.names), size, has_factors)
     mirrors, count, pictures = mirror_parts(labels.names), max(2, MAX_EXAMPLES // len(samples)), []
     for sample in progress(samples, "Labelled pictures"):
         picture, mask, _, _ = sample.load()
         assert mask is not None
-        if spreader is not None and sample.sparse:
-            mask = spreader.fill(marks[sample.path], mask)
+        mask = filled(sample, picture, mask)
         pictures.append(list(islice(examples_of(model, size, picture, mask, mirrors), count)))
     if 4 * sum(has_unnamed_sides(views[0], views[1], mirrors) for views in pictures) >= len(pictures):
         pictures = [[view for view, (_, mirrored) in zip(views, VIEWS) if not mirrored] for views in pictures]
@@ -100,18 +115,19 @@ def fit_labels(
     known = read_labels(labels, found, Reading(**reading))
     check_names(known.names, known.values)
     opened, count = open_model(model), len(known.names)
+    has_factors = opened.family is Family.XTRA  # a plain ViT gets untrained ones
     say(describe(known))
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed)
         plain = with_naming(opened.as_vit()).to(resolve_device(device))
-        examples = _examples(plain, known, size)
+        examples = _examples(plain, known, size, has_factors)
         shown = {int(part) for views in examples for part in views[0].cells.unique()}
         if max(shown) < 1:
             raise XtraError(f"No part in {labels} is large enough to be seen at size {size}.")
         layer = solve(examples, count)
         if unseen := [name for name, weight in zip(known.names[1:], layer.balance[1:]) if not weight]:
             warn(f"No labelled picture shows {some(unseen)}, so the model will not find it.")
-        if opened.family is not Family.XTRA:  # its factors are untrained
+        if not has_factors:
             layer.background_weight.zero_()
         values = None if known.values == list(range(count)) else known.values
         count_and_size = {"exemplars": len(layer.exemplars), "taught_size": size}

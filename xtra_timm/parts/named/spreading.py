@@ -1,7 +1,7 @@
 """From points and strokes to whole masks, which then teach as drawn ones do.
 
-A kernel regression on all pictures' marks, by patch and by colour, scores every cell. The scores then diffuse between
-neighbours of one colour, which puts the borders on the picture's edges.
+A kernel regression on all pictures' marks, by patch, by factor and by colour, scores every cell. The scores then
+diffuse between neighbours of one colour, which puts the borders on the picture's edges.
 """
 
 from collections.abc import Sequence
@@ -14,92 +14,122 @@ from PIL import Image
 from torch import Tensor
 
 from ...annotations.shapes import IGNORE
-from ...io.preprocess import Preprocess, to_tensor
+from ...io.preprocess import to_tensor
 from ...layers.naming import CELLS
-from ...models.xtra_vit import XtraVisionTransformer
 from ..labels import cell_colours, enlarged_argmax
+from ..outlines import CELL, drop_specks, outline, settle
 
 SEEDS_PER_PART = 48  # in one picture
 MAX_SEEDS = 3000
 SHARPNESS = 3.0
 COLOUR_SIGMA = 0.25
+BY_FACTOR = 0.2  # the share of the kernel, so that one mark takes its whole factor unless another contests it
 RIDGE = 0.03
-BACKGROUND_BONUS = 0.3  # patches beside an object resemble it, and few marks lie there
-EDGE_SIGMA = 0.06
-STAY = 0.02  # how firmly a cell keeps its own score against its neighbours; a marked one has 1
-CHUNK = 4096  # cells
+BACKGROUND_BONUS = 0.15  # a part must score more than this
+SHARPEN = 8.0  # from scores to shares
+SPECK = 0.25  # of a patch
+CHUNK = 512  # seeds
 
 
-class Marked(NamedTuple):
-    """A picture on the model's cells, of which a patch has 4 x 4."""
+class Seen(NamedTuple):
+    """A picture on the model's patches, and on its cells, of which a patch has 4 x 4."""
 
     patches: Tensor  # [h, w, D], of unit length
+    factors: Tensor  # [h, w, K]: the roots of the coarsest maps. K is 0 for a model whose factors are untrained
     colours: Tensor  # [4h, 4w, 3]
-    places: Tensor  # [N]: the seeds, among the flattened cells
-    parts: Tensor  # [N]
+    lengths: Tensor  # [4h, 4w], of the patches when they are enlarged to the cells
 
-    def features(self) -> Tensor:
-        """`[16hw, D + 3]`: each cell's direction among the patches, and then its colour."""
-        enlarged = F.interpolate(self.patches.float().permute(2, 0, 1)[None], scale_factor=CELLS, mode="bilinear")
-        return torch.cat([F.normalize(enlarged[0].flatten(1).T, dim=1), self.colours.flatten(0, 1)], dim=1)
+    @classmethod
+    def of(cls, picture: Image.Image, patches: Tensor, maps: Tensor | None) -> "Seen":
+        """From patches `[h, w, D]` and the factors' maps `[K, h, w]`."""
+        unit = F.normalize(patches.float(), dim=2).cpu()
+        sharp = unit[..., :0] if maps is None else F.normalize(maps.float().cpu().permute(1, 2, 0) ** 4, dim=2)
+        colours = to_tensor(cell_colours(picture, unit.shape[1], unit.shape[0])).permute(1, 2, 0)
+        lengths = sum(_enlarged(some).square().sum(dim=2) for some in unit.split(64, dim=2)) ** 0.5
+        return cls(unit, sharp, colours, torch.as_tensor(lengths))
 
 
-def mark(model: XtraVisionTransformer, size: int, picture: Image.Image, mask: np.ndarray) -> Marked:
-    """At the cost of one pass. However small a mark is, the cell that holds most of it becomes a seed."""
-    pixels = Preprocess.for_model(model, size).whole(picture)[None].to(model.factor_token)
-    patches = F.normalize(model.forward_backbone(pixels)[1][0].float(), dim=2).half().cpu()
-    colours = to_tensor(cell_colours(picture, patches.shape[1], patches.shape[0])).permute(1, 2, 0)
-    places, parts = [torch.zeros(0, dtype=torch.long)], []
-    for part in np.unique(mask[mask != IGNORE]).tolist():
-        share = F.adaptive_avg_pool2d(
-            torch.from_numpy(mask == part)[None].float(), (colours.shape[0], colours.shape[1])
-        )
+class Seeds(NamedTuple):
+    """Cells whose part is known. Each field has a row for each."""
+
+    patches: Tensor
+    factors: Tensor
+    colours: Tensor
+    parts: Tensor
+
+    def only(self, rows: Tensor | slice) -> "Seeds":
+        return Seeds(*(field[rows] for field in self))
+
+
+def _enlarged(grid: Tensor) -> Tensor:
+    """From `[h, w, C]` to `[4h, 4w, C]`."""
+    planes = grid.permute(2, 0, 1)[None]
+    return F.interpolate(planes, scale_factor=CELLS, mode="bilinear")[0].permute(1, 2, 0) if grid.numel() else grid
+
+
+def _at(seen: Seen, cells: Tensor, parts: Tensor) -> Seeds:
+    """`cells` `[N, 2]` are rows and columns."""
+    places = ((cells + 0.5) / torch.tensor(seen.lengths.shape) * 2 - 1).flip(1)[None, None]
+    planes = torch.cat([seen.patches, seen.factors], dim=2).permute(2, 0, 1)[None]
+    sampled = F.grid_sample(planes, places, padding_mode="border", align_corners=False)[0, :, 0].T
+    patches, factors = sampled.split([seen.patches.shape[2], seen.factors.shape[2]], dim=1)
+    return Seeds(F.normalize(patches, dim=1), factors, seen.colours[cells[:, 0], cells[:, 1]], parts)
+
+
+def seeds_of(seen: Seen, mask: np.ndarray) -> Seeds:
+    """From a mask `[H, W]` of parts or IGNORE. However small a mark is, the cell that holds most of it becomes one."""
+    (rows, columns), cells, parts = seen.lengths.shape, [torch.zeros(0, 2, dtype=torch.long)], []
+    for part in np.flatnonzero(np.bincount(mask.ravel() - IGNORE)[1:]).tolist():
+        share = F.adaptive_avg_pool2d(torch.from_numpy(mask == part)[None].float(), (rows, columns))
         is_peak = (share > 0) & (share >= 0.9 * F.max_pool2d(share, 3, stride=1, padding=1))
-        peaks = is_peak.flatten().nonzero()[:, 0]
-        places.append(peaks[torch.randperm(len(peaks))[:SEEDS_PER_PART]])
-        parts += [part] * len(places[-1])
-    return Marked(patches, colours, torch.cat(places), torch.tensor(parts, dtype=torch.long))
+        peaks = is_peak[0].nonzero()
+        cells.append(peaks[torch.randperm(len(peaks), generator=torch.Generator().manual_seed(0))[:SEEDS_PER_PART]])
+        parts += [part] * len(cells[-1])
+    return _at(seen, torch.cat(cells), torch.tensor(parts, dtype=torch.long))
 
 
-def _kernel(cells: Tensor, seeds: Tensor) -> Tensor:
-    by_patch = ((cells[:, :-3] @ seeds[:, :-3].T - 1) * SHARPNESS).exp()
-    by_colour = (torch.cdist(cells[:, -3:], seeds[:, -3:]).square() / (-2 * COLOUR_SIGMA**2)).exp()
-    return by_patch * (1 + by_colour) / 2
-
-
-def _diffuse(scores: Tensor, marked: Marked) -> Tensor:
-    """A random walk with a prior (Grady, 2005): from scores `[16hw, P]` to smoother ones `[P, 4h, 4w]`."""
-    from scipy import sparse
-    from scipy.sparse.linalg import splu
-    from sklearn.feature_extraction.image import grid_to_graph
-
-    rows, columns, _ = marked.colours.shape
-    colours, links = marked.colours.flatten(0, 1).double().numpy(), grid_to_graph(rows, columns)
-    distances = np.square(colours[links.row] - colours[links.col]).sum(axis=1)
-    links.data = 2 * np.exp(distances / (-2 * EDGE_SIGMA**2))
-    stay, targets = np.full(rows * columns, STAY), scores.double()
-    stay[marked.places.numpy()] = 1
-    targets[marked.places] = F.one_hot(marked.parts, scores.shape[1]).double()
-    system = sparse.csgraph.laplacian(links) + sparse.diags(stay)
-    smooth = splu(system.tocsc()).solve(targets.numpy() * stay[:, None])
-    return torch.from_numpy(smooth.T.reshape(-1, rows, columns)).float()
+def _kernel(cosines: Tensor, colours: Tensor, seeds: Seeds) -> Tensor:
+    """The share by patch and colour, `[N, S]`, for cells with these cosines `[N, S]` and colours `[N, 3]`."""
+    by_colour = torch.cdist(colours, seeds.colours).square_().div_(-2 * COLOUR_SIGMA**2).exp_()
+    return (cosines - 1).mul_(SHARPNESS).exp_().mul_(by_colour.add_(1)).mul_((1 - BY_FACTOR) / 2)
 
 
 class Spreader:
     """Learns from the marks of all pictures, so that each one's gaps are filled by the others."""
 
-    def __init__(self, pictures: Sequence[Marked], count: int) -> None:
-        seeds = torch.cat([marked.features()[marked.places] for marked in pictures])
-        parts = torch.cat([marked.parts for marked in pictures])
-        kept = torch.multinomial(1 / parts.bincount()[parts], min(MAX_SEEDS, len(parts)))
-        self.seeds, targets = seeds[kept], F.one_hot(parts[kept], count).float()
-        self.weights = torch.linalg.solve(_kernel(self.seeds, self.seeds) + RIDGE * torch.eye(len(kept)), targets)
+    def __init__(self, pictures: Sequence[Seeds], count: int, limit: int = MAX_SEEDS) -> None:
+        seeds = Seeds(*map(torch.cat, zip(*pictures)))
+        if len(seeds.parts) > limit:
+            rarity, generator = 1 / seeds.parts.bincount()[seeds.parts], torch.Generator().manual_seed(0)
+            seeds = seeds.only(torch.multinomial(rarity, limit, generator=generator))
+        targets = F.one_hot(seeds.parts, count).float()
+        gram = (
+            _kernel(seeds.patches @ seeds.patches.T, seeds.colours, seeds) + BY_FACTOR * seeds.factors @ seeds.factors.T
+        )
+        self.seeds, self.weights = seeds, torch.linalg.solve(gram + RIDGE * torch.eye(len(gram)), targets)
         self.unmarked = ~targets.any(dim=0)
 
-    def fill(self, marked: Marked, mask: np.ndarray) -> np.ndarray:
-        """The mask `[H, W]`, with a part for each pixel that was unknown."""
-        scores = torch.cat([_kernel(cells, self.seeds) @ self.weights for cells in marked.features().split(CHUNK)])
-        scores[:, 0] += BACKGROUND_BONUS
+    def scores(self, seen: Seen) -> Tensor:
+        """`[P, 4h, 4w]`. A cell that is like no mark is background."""
+        by_factor = BY_FACTOR * seen.factors @ (self.seeds.factors.T @ self.weights)
+        scores = _enlarged(by_factor).flatten(0, 1).clone()
+        for start in range(0, len(self.weights), CHUNK):
+            some = self.seeds.only(slice(start, start + CHUNK))
+            cosines = (_enlarged(seen.patches @ some.patches.T) / seen.lengths[..., None]).flatten(0, 1)
+            scores += _kernel(cosines, seen.colours.flatten(0, 1), some) @ self.weights[start : start + CHUNK]
         scores[:, self.unmarked] = -1
-        guessed = enlarged_argmax(_diffuse(scores, marked), *mask.shape).numpy()
-        return np.where(mask == IGNORE, guessed, mask)
+        scores[:, 0] = scores[:, 0].clamp(min=0) + BACKGROUND_BONUS
+        return scores.T.unflatten(1, seen.lengths.shape)
+
+    def fill(self, seen: Seen, picture: Image.Image, mask: np.ndarray | None = None) -> np.ndarray:
+        """Labels `[H, W]` over the picture, which keep what its mask knows."""
+        scores = self.scores(seen)
+        rows, columns = seen.lengths.shape
+        working = picture.resize((CELL * columns, CELL * rows), Image.Resampling.BILINEAR, reducing_gap=2.0)
+        on_object = outline((scores[1:].amax(dim=0) - scores[0]).numpy(), working, picture, 0, 0)
+        cells = working.reduce(CELL)
+        inside = np.array(Image.fromarray(on_object).resize(cells.size))
+        shares = settle((SHARPEN * scores[1:]).softmax(dim=0), cells, inside)
+        guessed = enlarged_argmax(F.pad(shares, (0, 0, 0, 0, 1, 0), value=-1), *on_object.shape).numpy() * on_object
+        drop_specks(guessed, SPECK * guessed.size / seen.patches[..., 0].numel())
+        return guessed if mask is None else np.where(mask == IGNORE, guessed, mask)

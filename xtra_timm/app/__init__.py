@@ -1,0 +1,1 @@
+"""`xtra label`: a local page on which a user teaches parts by clicking."""

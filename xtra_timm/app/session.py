@@ -1,0 +1,208 @@
+"""What the labelling page can ask for: a project's marks, and what a lesson makes of them."""
+
+import os
+import random
+import shlex
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..annotations.labelme import MARKS
+from ..annotations.records import Record
+from ..errors import UnreadablePicture, XtraError, first_line
+from ..export.folder import check_model_folder, save_model
+from ..io.discovery import find_all_pictures
+from ..io.files import locked
+from ..io.manifest import signature
+from ..io.pictures import load_picture
+from ..models.device import resolve_device
+from ..models.features import cache_folder
+from ..models.loading import open_model
+from ..outputs.label_file import grey_png
+from ..outputs.pages import in_base64
+from ..outputs.polygons import polygon_of
+from ..parts.colours import PALETTE, preview
+from ..parts.legend import Legend
+from ..parts.named.lesson import Lesson
+from ..parts.named.merging import with_naming
+from ..parts.named.pipeline import fit_labels
+from ..parts.regions import find_regions
+from .project import LABELS, MODEL, Project
+
+OFFERED = 8  # unmarked pictures that are read ahead, and among which the next is chosen
+THUMBNAIL = 240
+
+
+class Session:
+    """Each method is one request, and any thread may call it."""
+
+    def __init__(self, project: Project, lesson: Lesson, pictures: Path, source: str, size: int) -> None:
+        self.project, self.lesson, self.pictures, self.source, self.size = project, lesson, pictures, source, size
+        self.unreadable: dict[int, str] = {}
+        self.saving: dict[str, Any] = {}
+        self._records: dict[int, tuple[str, Record | None]] = {}  # each with its file's signature
+        self._known: set[int] = set()  # the marked pictures that could be read
+        self._learning = threading.Lock()
+        self._offered: list[int] = []
+        self._ranked: tuple[Any, list[int]] = None, []  # with what it was ranked from
+        self._wanted, self._stopped = threading.Event(), False
+
+    def _path(self, index: int) -> Path:
+        return self.project.pictures[index].path
+
+    def _is_readable(self, index: int) -> bool:
+        try:
+            self.lesson.look(self._path(index))
+            self.unreadable.pop(index, None)
+        except UnreadablePicture as error:
+            self.unreadable[index] = str(error)
+        return index not in self.unreadable
+
+    def read_ahead(self) -> None:
+        """Keep some unmarked pictures ready to be offered, until `stop`. It is for a thread of its own."""
+        waiting = list(range(len(self.project.pictures)))
+        random.Random(0).shuffle(waiting)
+        while self._wanted.wait() and not self._stopped:
+            self._wanted.clear()
+            self._offered = [index for index in self._offered if index not in self.project.marked]
+            if waiting and len(self._offered) < OFFERED and self.saving.get("state") != "working":
+                if (index := waiting.pop()) not in self.project.marked and self._is_readable(index):
+                    self._offered = [*self._offered, index]
+                self._wanted.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wanted.set()
+
+    def _learn(self) -> int:
+        """Bring the lesson up to the files. Returns their revision."""
+        with self._learning:
+            with self.project.lock:
+                revision, names, marked = self.project.revision, self.project.names, sorted(self.project.marked)
+                for index in marked:
+                    if self._records.get(index, [None])[0] != (now := signature(self.project.path(index))):
+                        self._records[index] = now, self.project.record(index)
+            fresh = [index for index in marked if index not in self._known and self._is_readable(index)]
+            self._known.update(fresh)
+            records = {self._path(index): self._records[index][1] for index in marked if index in self._known}
+            self.lesson.learn(names, {path: record for path, record in records.items() if record})
+            return revision
+
+    def overview(self) -> dict[str, Any]:
+        project = self.project
+        offered = {self._path(index): index for index in self._offered if index not in project.marked}
+        if self._ranked[0] != (key := (self.lesson.pictures, list(offered))):  # the page asks every second or so
+            self._ranked = key, [offered[path] for path in self.lesson.most_worth(offered)]
+        return {
+            "revision": project.revision,
+            "parts": [{"name": name, "colour": rgb.tobytes().hex()} for name, rgb in zip(project.names, PALETTE)],
+            "marked": sorted(project.marked),
+            "offered": self._ranked[1],
+            "unreadable": sorted(self.unreadable),
+            "saving": self.saving,
+        }
+
+    def photo(self, index: int, small: bool) -> Image.Image:
+        shown = preview(load_picture(self._path(index)))
+        if small:
+            shown.thumbnail((THUMBNAIL, THUMBNAIL))
+        return shown
+
+    def marks(self, index: int) -> dict[str, Any]:
+        """In fractions of the picture's sides. This needs no pass of the model."""
+        try:
+            content = self.project.content(index)
+        except UnreadablePicture as error:
+            self.unreadable[index] = str(error)
+            raise
+        size, marks = (
+            self.project.size(index),
+            [shape for shape in content["shapes"] if shape.get("shape_type") in MARKS],
+        )
+        return {
+            "marks": [{"name": mark["label"], "places": (mark["points"] / size).tolist()} for mark in marks],
+            "state": self.project.state(index),
+            "undo": self.project.can_undo(index),
+        }
+
+    def parts(self, index: int, small: bool) -> dict[str, Any]:
+        """Its labels as a grey PNG. Unless `small`, also the factors, which show what one click would take."""
+        if not self._is_readable(index):
+            raise XtraError(self.unreadable[index])
+        revision, path = self._learn(), self._path(index)
+        self._wanted.set()
+        labels = self.lesson.labels(path, THUMBNAIL) if small else self.lesson.labels(path)
+        factors = None if small else in_base64(grey_png(self.lesson.look(path).factors))
+        return {
+            "revision": revision,
+            "count": len(self.lesson.names),
+            "labels": in_base64(grey_png(labels)),
+            "factors": factors,
+        }
+
+    def accept(self, index: int, revision: int) -> None:
+        """Only the result that the user saw."""
+        seen_at, legend = self._learn(), Legend(tuple(self.project.names), tuple(range(len(self.project.names))))
+        labels = self.lesson.labels(self._path(index))
+        if not labels.any():
+            raise XtraError("This picture has no parts to accept. Mark some, or say that it shows nothing.")
+        regions = find_regions(labels, np.sign(labels), np.ones((len(legend.names), 1, 1)), legend)
+        regions.sort(key=lambda region: -region.area)  # LabelMe paints them in this order
+        outlines = [(region.part, polygon_of(region, "polygon") / labels.shape[::-1]) for region in regions]
+        with self.project.lock:
+            if not revision == seen_at == self.project.revision:
+                raise XtraError("The marks have changed meanwhile. Look at the result again before you accept it.")
+            self.project.accept(index, outlines)
+
+    def start_saving(self) -> None:
+        with self.project.lock:
+            if self.saving.get("state") != "working":
+                self.saving = {"state": "working", "revision": self.project.revision}
+                threading.Thread(target=self.save, daemon=True).start()
+
+    def save(self) -> None:
+        """Exactly what `xtra fit --labels` does."""
+        folder, revision = self.project.folder / MODEL, self.project.revision
+        try:
+            with locked(folder):
+                check_model_folder(folder, overwrite=True)
+                options: dict[str, Any] = {"size": self.size, "device": self.lesson.model.factor_token.device}
+                taught = fit_labels(self.pictures, self.project.folder / LABELS, self.source, advise=False, **options)
+                provenance = {
+                    "made_by": "xtra label",
+                    "backbone": self.source,
+                    "settings": {"size": self.size, "seed": 0},
+                }
+                save_model(taught.model, folder, overwrite=True, provenance=provenance)
+        except Exception as error:  # whatever it is, the page must not wait for ever
+            self.saving = {
+                "state": "failed",
+                "message": str(error) if isinstance(error, XtraError) else first_line(error),
+            }
+        else:
+            words: Sequence[Any] = [
+                "xtra",
+                "parts",
+                self.pictures,
+                "-o",
+                self.project.folder / "results",
+                "--model",
+                folder,
+            ]
+            command = shlex.join([*map(os.fspath, words), "--csv"])
+            self.saving = {"state": "saved", "revision": revision, "command": command}
+        self._wanted.set()
+
+
+def open_session(pictures: Path, folder: Path, *, model: str, size: int, device: str | None) -> Session:
+    """The caller holds the folder's lock."""
+    if pictures.is_file():
+        raise XtraError(f"{pictures} is a file. Give the folder that holds the pictures.")
+    found, vit = find_all_pictures(pictures), open_model(model).as_xtra()
+    plain = vit if vit.part_names is None else with_naming(vit)
+    lesson = Lesson(plain.to(resolve_device(device)).eval(), size, cache_folder())
+    return Session(Project(folder, found), lesson, pictures, model, size)

@@ -1,0 +1,43 @@
+"""`xtra label`."""
+
+import argparse
+import threading
+import webbrowser
+from pathlib import Path
+from typing import Any
+
+from ..errors import require
+from . import options
+
+
+def register(commands: Any) -> None:
+    parser = options.new_command(commands, "label", "Teach your own parts by clicking, in a browser.", run)
+    parser.add_argument("pictures", type=Path, metavar="PICTURES", help="a folder of them")
+    options.add_output(parser, "PROJECT", "your marks and the model. Name it again to go on")
+    options.add_model(parser)
+    parser.add_argument("--size", type=options.positive, default=448, help="short side (default: %(default)s)")
+    options.add_device(parser)
+    parser.add_argument("--port", type=options.between(0, 65_535), default=0, help="default: any free one")
+    parser.add_argument("--no-browser", action="store_true", help="only print the page's address")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..app.session import open_session
+    from ..io.files import locked
+    from ..io.progress import say
+
+    for module in ("starlette", "uvicorn"):
+        require(module, "label")
+    from ..app.server import serving
+
+    with locked(args.output):
+        session = open_session(args.pictures, args.output, **options.pick(args, "model", "size", "device"))
+        with serving(session, args.port) as address:
+            print(address, flush=True)
+            say(f"Open that address. Each mark is saved in {args.output} as you make it. Ctrl-C ends this.")
+            if not args.no_browser:
+                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+            try:
+                threading.Event().wait()
+            except KeyboardInterrupt:
+                say("Your marks are saved." + " The model was not yet." * (session.saving.get("state") == "working"))
