@@ -6,7 +6,8 @@ from scipy import ndimage
 from skimage import measure as regions
 
 from xtra_timm.parts.measuring import colour_sums, measure
-from xtra_timm.parts.outlines import CELL, drop_specks, outline, settle
+from xtra_timm.parts.outlines import CELL, outline, settle
+from xtra_timm.parts.specks import drop_specks
 
 
 def beetle(side):

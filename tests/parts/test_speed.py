@@ -1,6 +1,8 @@
 """Batches, precisions and threads, none of which may change what a picture gets."""
 
 import copy
+import os
+import pickle
 import random
 import threading
 
@@ -12,7 +14,7 @@ from torch import nn
 
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.io import flow
-from xtra_timm.models.int8 import _Int8Linear
+from xtra_timm.models.int8 import _Int8Linear, _Products
 
 PICTURES = [figure(i, (48 + 24 * (i % 2), 48))[0] for i in range(9)]
 
@@ -84,8 +86,20 @@ def test_a_lower_precision_is_close_and_leaves_the_model_alone(precision):
 def test_int8_keeps_small_tokens_beside_huge_ones_and_never_overflows():
     linear, x = nn.Linear(64, 8), torch.randn(2, 5, 64)
     linear.weight[0], x[0, 0], x[0, 1], x[0, 2] = 1.0, 1000.0, 0.0, -1e-3
-    error = (_Int8Linear(linear)(x) - linear(x)).norm(dim=2) / linear(x).norm(dim=2)
+    error = (_Int8Linear(_Products([nn.Linear(3, 5), linear, nn.Linear(64, 8)]), 1)(x) - linear(x)).norm(
+        dim=2
+    ) / linear(x).norm(dim=2)
     assert error.max() < 0.1
+
+
+def test_a_fast_predictor_pickles_and_starts_few_threads(monkeypatch):
+    def threads():
+        return len(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else 0
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    before, predictor = threads(), PartPredictor(tiny(depth=12), 32, "cpu", fast=True)
+    assert threads() - before <= 8
+    assert np.array_equal(pickle.loads(pickle.dumps(predictor))(PICTURES[0]).maps, predictor(PICTURES[0]).maps)
 
 
 def test_bad_options_are_named():

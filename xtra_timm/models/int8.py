@@ -1,8 +1,10 @@
 """8-bit matrix products in the blocks, for inference on a CPU. ONNX Runtime computes them."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 import onnxruntime
 import torch
@@ -15,45 +17,81 @@ WEIGHT_LEVELS = 63
 # a picture's result to its batch.
 GRAPH = """
 <ir_version: 9, opset_import: ["" : 17, "com.microsoft" : 1]>
-linear (float[tokens, inputs] x) => (float[tokens, outputs] y)
-<float step = {0.007874016}, uint8 zero = {128}, float least = {1e-12}> {
+linears (float[tokens, inputs] x, int64 layer) => (float[tokens, outputs] y)
+<float step = {{0.007874016}}, uint8 zero = {{128}}, float least = {{1e-12}}> {{
     sizes = Abs(x)
     largest = ReduceMax<axes = [1]>(sizes)
     scale = Max(largest, least)
     unit = Div(x, scale)
     whole = QuantizeLinear(unit, step, zero)
-    product = com.microsoft.MatMulIntegerToFloat(whole, weight, step, weight_scale, zero)
-    scaled = Mul(product, scale)
-    y = Add(scaled, bias)
-}
+    {}
+}}
+"""
+LAYER = """
+    product{i} = com.microsoft.MatMulIntegerToFloat(whole, weight{i}, step, weight_scale{i}, zero)
+    scaled{i} = Mul(product{i}, scale)
+    {y} = Add(scaled{i}, bias{i})
+"""
+BRANCH = """
+    middle{middle} = Constant<value = int64 {{{middle}}}>()
+    is_before{middle} = Less(layer, middle{middle})
+    {y} = If(is_before{middle}) <
+        then_branch = before{middle} () => (float[tokens, ?] before{middle}) {{ {before} }},
+        else_branch = after{middle} () => (float[tokens, ?] after{middle}) {{ {after} }}
+    >
 """
 
 
-class _Int8Linear(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        weight = linear.weight.float()
-        scale = weight.abs().amax(dim=1).clamp(min=1e-12) / WEIGHT_LEVELS
-        constants = {
-            "weight": (weight / scale[:, None]).round_().to(torch.int8).T,
-            "weight_scale": scale,
-            "bias": torch.zeros_like(scale) if linear.bias is None else linear.bias.detach().float(),
-        }
-        model = onnx.parser.parse_model(GRAPH)
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(v.numpy(), name) for name, v in constants.items())
+def _choice(start: int, stop: int, y: str) -> str:
+    """Nodes that give `y` by whichever of these layers was asked for."""
+    if stop - start == 1:
+        return LAYER.format(i=start, y=y)
+    middle = (start + stop) // 2
+    before, after = _choice(start, middle, f"before{middle}"), _choice(middle, stop, f"after{middle}")
+    return BRANCH.format(middle=middle, y=y, before=before, after=after)
+
+
+class _Products:
+    """All the layers in one graph, as each session would start threads of its own."""
+
+    def __init__(self, linears: Sequence[nn.Linear]) -> None:
+        model = onnx.parser.parse_model(GRAPH.format(_choice(0, len(linears), "y")))
+        for i, linear in enumerate(linears):
+            weight = linear.weight.float()
+            scale = weight.abs().amax(dim=1).clamp(min=1e-12) / WEIGHT_LEVELS
+            constants = {
+                f"weight{i}": (weight / scale[:, None]).round_().to(torch.int8).T,
+                f"weight_scale{i}": scale,
+                f"bias{i}": torch.zeros_like(scale) if linear.bias is None else linear.bias.detach().float(),
+            }
+            model.graph.initializer.extend(onnx.numpy_helper.from_array(v.numpy(), k) for k, v in constants.items())
+        self.__setstate__(model.SerializeToString())
+
+    def __getstate__(self) -> bytes:
+        return self.graph
+
+    def __setstate__(self, graph: bytes) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        options.enable_cpu_mem_arena = False  # each layer would keep its largest buffers
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores in between
-        self.session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        self.graph, self.session = graph, onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+class _Int8Linear(nn.Module):
+    def __init__(self, products: _Products, index: int) -> None:
+        super().__init__()
+        self.products, self.index = products, np.array(index, np.int64)
 
     def forward(self, x: Tensor) -> Tensor:
-        (y,) = self.session.run(None, {"x": x.flatten(0, -2).float().contiguous().numpy()})
+        (y,) = self.products.session.run(
+            None, {"x": x.flatten(0, -2).float().contiguous().numpy(), "layer": self.index}
+        )
         return torch.from_numpy(y).unflatten(0, x.shape[:-1]).to(x.dtype)
 
 
 @torch.no_grad()
 def quantized(model: Any) -> Any:
-    """A copy of a ViT on the CPU, which can neither train nor be saved."""
-    layers = {id(layer): _Int8Linear(layer) for layer in model.blocks.modules() if isinstance(layer, nn.Linear)}
-    return copy.deepcopy(model, layers)
+    """A copy of a ViT on the CPU, which cannot train."""
+    linears = [layer for layer in model.blocks.modules() if isinstance(layer, nn.Linear)]
+    products = _Products(linears)
+    return copy.deepcopy(model, {id(layer): _Int8Linear(products, i) for i, layer in enumerate(linears)})

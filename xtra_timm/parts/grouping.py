@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import ndimage
-from scipy.cluster.hierarchy import fcluster, linkage, to_tree
+from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
 from scipy.spatial.distance import squareform
 from skimage.segmentation import relabel_sequential
 from torch import Tensor
@@ -69,16 +69,19 @@ def _split_at_gaps(numbers: np.ndarray) -> np.ndarray:
     return relabel_sequential(pieces * (numbers.max() + 1) + numbers)[0]
 
 
-def _unlike_halves(unit: Tensor) -> list[list[int]]:
+def _unlike_halves(unit: Tensor) -> list[np.ndarray]:
     """The main division of unit-length patches `[n, D]` by their looks, if the two sides are unlike."""
-    least = max(MINOR * len(unit), TINY / 8)
-    node = to_tree(linkage(squareform((1 - unit @ unit.T).clamp(min=0).nan_to_num().numpy(), checks=False), "average"))
-    while node.count >= 3 * least:
-        smaller, node = sorted([node.left, node.right], key=lambda side: side.count)
-        if smaller.count >= least:
-            halves = [smaller.pre_order(), node.pre_order()]
+    least, count = max(MINOR * len(unit), TINY / 8), len(unit)
+    tree = linkage(squareform((1 - unit @ unit.T).clamp(min=0).nan_to_num().numpy(), checks=False), "average")
+    sizes, leaves = np.concatenate([np.ones(count, int), tree[:, 3].astype(int)]), leaves_list(tree)
+    node = len(sizes) - 1
+    while sizes[node] >= 3 * least:
+        left, right = tree[node - count, :2].astype(int)
+        halves = np.split(leaves, [sizes[left]])
+        if min(map(len, halves)) >= least:
             first, second = (unit[half].mean(dim=0) for half in halves)
-            return halves if F.cosine_similarity(first, second, dim=0) < UNLIKE else []
+            return sorted(halves, key=len) if F.cosine_similarity(first, second, dim=0) < UNLIKE else []
+        node, leaves = (left, halves[0]) if sizes[left] > sizes[right] else (right, halves[1])
     return []
 
 

@@ -93,6 +93,13 @@ def enlarged_argmax(
     return labels
 
 
+def looked_up(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`table[labels]`, which Pillow does several times faster for bytes."""
+    if table.dtype != np.uint8 or labels.dtype != np.uint8:
+        return table[labels]
+    return np.array(Image.fromarray(labels).point(np.resize(table, 256).tolist()))
+
+
 def cell_colours(picture: Image.Image, columns: int, rows: int) -> Image.Image:
     """The picture with one pixel for each cell, where it is read as `columns` x `rows` patches."""
     return picture.resize((columns * CELLS_PER_PATCH, rows * CELLS_PER_PATCH), Image.Resampling.BOX)

@@ -9,6 +9,7 @@ from ..errors import XtraError, some
 from ..layers.vocabulary import UNKNOWN, Word
 from ..models.xtra_vit import XtraVisionTransformer
 from .colours import PALETTE
+from .labels import looked_up
 
 GREY = 150
 
@@ -78,11 +79,11 @@ class Legend(NamedTuple):
     def to_values(self, indices: np.ndarray) -> np.ndarray:
         if self.values == tuple(range(len(self.values))):
             return indices
-        return np.array(self.values, np.min_scalar_type(max(self.values)))[indices]
+        return looked_up(np.array(self.values, np.min_scalar_type(max(self.values))), indices)
 
     def to_indices(self, labels: np.ndarray) -> np.ndarray:
         if self.values == tuple(range(len(self.values))):
             return labels
         table = np.zeros(max(self.values) + 1, np.uint8)
         table[list(self.values)] = range(len(self.values))
-        return table[labels]
+        return looked_up(table, labels)

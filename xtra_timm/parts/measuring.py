@@ -9,6 +9,7 @@ from scipy import ndimage
 from skimage.measure import regionprops
 
 from .regions import TOUCHING, Box
+from .specks import run_starts
 
 
 class Measures(NamedTuple):
@@ -37,10 +38,9 @@ def measure(mask: np.ndarray, box: Box, size: tuple[int, int]) -> Measures:
 
 def colour_sums(picture: Image.Image, indices: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """A row for each part of each object: its number, the part's index, and the sums of red, green and blue."""
-    pixels, rows = np.asarray(picture), []
-    for number, place in enumerate(ndimage.find_objects(objects), start=1):
-        if place is not None:
-            own = (indices[place] * (objects[place] == number)).ravel()
-            sums = np.stack([np.bincount(own, pixels[place][..., channel].ravel()) for channel in range(3)], axis=1)
-            rows += [(number, index, *sums[index]) for index in np.flatnonzero(np.bincount(own)) if index]
-    return np.array(rows, np.int64).reshape(-1, 5)
+    starts = run_starts(indices, objects)
+    places = np.divmod(starts, indices.shape[1])
+    keys, rows = np.unique(objects[places].astype(int) * 256 + indices[places], return_inverse=True)
+    of_runs = (np.add.reduceat(np.asarray(channel).ravel(), starts, dtype=np.uint32) for channel in picture.split())
+    sums = np.stack([keys // 256, keys % 256, *(np.bincount(rows, channel) for channel in of_runs)], axis=1)
+    return sums[(sums[:, :2] > 0).all(axis=1)].astype(np.int64)

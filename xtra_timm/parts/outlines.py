@@ -9,12 +9,10 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from scipy import ndimage
-from skimage import measure
 from torch import Tensor
 
 from ..io.preprocess import to_tensor
 from ..layers.mixing import blur
-from .regions import TOUCHING
 
 CELL = 4  # working pixels along a cell's side
 BINS = 16  # for each of red, green and blue
@@ -113,28 +111,3 @@ def settle(shares: Tensor, cells: Image.Image, inside: np.ndarray) -> Tensor:
         spread[:, :, :-1] += across
         spread[:, :, 1:] -= across
     return spread
-
-
-def drop_specks(labels: np.ndarray, least: float, above: np.ndarray | None = None) -> None:
-    """Give each piece of fewer than `least` pixels the label that surrounds it most. Holes are pieces too.
-
-    With the labels of a coarser level `above`, a piece takes only from its own part of that.
-    """
-    keys = labels if above is None else above.astype(np.int32) * (int(labels.max()) + 1) + labels
-    pieces = measure.label(keys, background=-1, connectivity=2)
-    is_speck = np.bincount(pieces.ravel()) < least
-    if not is_speck[1:].any():
-        return
-    places, waiting = ndimage.find_objects(pieces), np.flatnonzero(is_speck[1:]) + 1
-    while len(waiting):
-        for piece in waiting:
-            around = tuple(slice(max(0, side.start - 1), side.stop + 1) for side in places[piece - 1])
-            own = pieces[around] == piece
-            ring = ndimage.binary_dilation(own, TOUCHING) & ~is_speck[pieces[around]]
-            if above is not None:
-                ring &= above[around] == above[around][own][0]
-            if ring.any():
-                labels[around][own], is_speck[piece] = np.bincount(labels[around][ring]).argmax(), False
-        if is_speck[waiting].all():  # these have only specks around them
-            return
-        waiting = waiting[is_speck[waiting]]

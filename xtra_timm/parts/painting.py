@@ -15,11 +15,12 @@ from ..layers.mixing import blur
 from ..models.xtra_vit import Tree, XtraVisionTransformer
 from .colours import MAX_OVERLAY_SIDE, shrunk_size
 from .decode import Levels
-from .labels import CELLS_PER_PATCH, enlarged_argmax
+from .labels import CELLS_PER_PATCH, enlarged_argmax, looked_up
 from .names import Naming
 from .objects import Sighting
-from .outlines import CELL, drop_specks, outline, settle
+from .outlines import CELL, outline, settle
 from .regions import Box, slices
+from .specks import drop_specks
 
 SKETCH_SIDE = 384  # for one object. It grows with the root of their number
 MARGIN = 3  # patches around an object, which give the colours of its background
@@ -172,9 +173,8 @@ class Canvas:
         if not (own := labels > 0).any():
             return
         if window is None:
-            ((rows, columns),) = ndimage.find_objects(own.view(np.uint8))
-            left, top = cutting.box[:2]
-            self.found.append((left + columns.start, top + rows.start, left + columns.stop, top + rows.stop))
+            (left, top), columns, rows = cutting.box[:2], *(np.flatnonzero(own.any(axis=axis)) for axis in (0, 1))
+            self.found.append((left + columns[0], top + rows[0], left + columns[-1] + 1, top + rows[-1] + 1))
         naming, number = cutting.naming, sighting.number or len(self.found)
         if naming is not None and naming.kind is not None:
             self.kinds[number] = naming.kind
@@ -209,4 +209,4 @@ class Canvas:
             places[i] = row, left + right
         numbers = np.zeros(len(self.found) + 1, np.uint8)
         numbers[sorted(places, key=places.__getitem__)] = range(1, len(numbers))
-        return numbers[self.objects], {int(numbers[old]): kind for old, kind in self.kinds.items()}
+        return looked_up(numbers, self.objects), {int(numbers[old]): kind for old, kind in self.kinds.items()}

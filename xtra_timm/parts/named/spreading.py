@@ -17,7 +17,8 @@ from ...annotations.shapes import IGNORE
 from ...io.preprocess import to_tensor
 from ...layers.naming import CELLS
 from ..labels import cell_colours, enlarged_argmax
-from ..outlines import CELL, drop_specks, outline, settle
+from ..outlines import CELL, outline, settle
+from ..specks import drop_specks
 
 SEEDS_PER_PART = 48  # in one picture
 MAX_SEEDS = 3000
