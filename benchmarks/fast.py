@@ -100,7 +100,9 @@ def large_photos(photos: Sequence[Path]) -> dict[str, float]:
 
         def outside(run: str, some: Sequence[Path]) -> float:
             with tempfile.TemporaryDirectory() as scratch:
-                seconds, in_blocks, _ = timed(run, some, Path(scratch), "--model", SMALL)
+                seconds, in_blocks, _ = timed(
+                    run, some, Path(scratch), "--model", SMALL, *["--names"] * (RELEASE not in run)
+                )
             return seconds - in_blocks
 
         return {

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from ..parts.colours import label_image
+from ..parts.colours import label_image, resized
 from ..parts.legend import Legend
 from ..parts.measuring import colour_sums
 from ..parts.predictor import Prediction
@@ -128,7 +128,7 @@ class Result(NamedTuple):
 
 
 def _pack(prediction: Prediction, picture: Image.Image, level: int) -> bytes:
-    parts, height_and_width = prediction.parts, prediction.sketches[0].shape
+    parts, (height, width) = prediction.parts, prediction.sketches[0].shape
     first = next(i for i, legend in enumerate(prediction.legends) if len(legend.names) <= 256)
     sums = colour_sums(picture, parts.legend.to_indices(parts.labels), parts.object_labels)
     facts: dict[str, Any] = {
@@ -141,12 +141,11 @@ def _pack(prediction: Prediction, picture: Image.Image, level: int) -> bytes:
         "legends": prediction.legends[first:],
         "shown": [(np.flatnonzero(np.bincount(each.ravel())[1:]) + 1).tolist() for each in prediction.sketches[first:]],
     }
-    objects = Image.fromarray(parts.object_labels).resize(height_and_width[::-1], Image.Resampling.NEAREST)
     arrays: dict[str, Any] = {
         "facts": np.array(json.dumps(facts).encode()),
         "maps": np.round(255 * parts.maps).astype(np.uint8),
         "colour_sums": sums,
-        "sketch_objects": np.frombuffer(grey_png(np.asarray(objects)), np.uint8),
+        "sketch_objects": np.frombuffer(grey_png(resized(parts.object_labels, (width, height))), np.uint8),
     }
     views = list(zip(prediction.legends, prediction.sketches, prediction.vectors))[first:]
     for i, (legend, sketch, vectors) in enumerate(views):

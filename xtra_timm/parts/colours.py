@@ -42,6 +42,10 @@ def shrunk_size(size: tuple[int, int], longest: int) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
+def resized(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return np.array(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
+
+
 def preview(picture: Image.Image) -> Image.Image:
     """The picture at the size of its overlay."""
     return picture.resize(shrunk_size(picture.size, MAX_OVERLAY_SIDE), Image.Resampling.BICUBIC, reducing_gap=1.0)
@@ -51,11 +55,17 @@ def _write(shown: Image.Image, place: tuple[float, float], text: str, size: int,
     ImageDraw.Draw(shown).text(place, text, "white", anchor=anchor, font_size=size, stroke_width=2, stroke_fill="black")
 
 
+def _on_borders(labels: np.ndarray) -> np.ndarray:
+    differs = np.zeros(labels.shape, bool)
+    differs[1:] = labels[1:] != labels[:-1]
+    differs[:, 1:] |= labels[:, 1:] != labels[:, :-1]
+    return differs
+
+
 def mark_objects(shown: Image.Image, objects: np.ndarray, captions: Mapping[int, str]) -> None:
     """Draw each object's outline, and its caption at the top. `objects` `[H, W]` may have another size."""
-    numbers = np.asarray(Image.fromarray(objects).resize(shown.size, Image.Resampling.NEAREST))
-    on_outline = ndimage.maximum_filter(numbers, 2) != ndimage.minimum_filter(numbers, 2)
-    shown.paste("white", mask=Image.fromarray(on_outline))
+    numbers = resized(objects, shown.size)
+    shown.paste("white", mask=Image.fromarray(_on_borders(numbers)))
     size = max(10, max(shown.size) // 60)
     for number, place in enumerate(ndimage.find_objects(numbers), start=1):
         if place is not None:
@@ -67,11 +77,9 @@ def mark_objects(shown: Image.Image, objects: np.ndarray, captions: Mapping[int,
 def write_names(shown: Image.Image, labels: np.ndarray, objects: np.ndarray, names: Mapping[int, str]) -> None:
     """Write each object's parts' names on them, where they are thickest, if there is room."""
     size, grid = max(12, max(shown.size) // 30), shrunk_size(shown.size, 200)
-    labels, objects = (np.asarray(Image.fromarray(x).resize(grid, Image.Resampling.NEAREST)) for x in (labels, objects))
+    labels, objects = resized(labels, grid), resized(objects, grid)
     keys, step = objects.astype(int) * 256 + labels, shown.width / grid[0]
-    depth = ndimage.distance_transform_edt(
-        np.pad(ndimage.maximum_filter(keys, 2) == ndimage.minimum_filter(keys, 2), 1)
-    )
+    depth = ndimage.distance_transform_edt(np.pad(~_on_borders(keys), 1))
     for key in np.unique(keys[np.isin(labels, list(names))]):
         own = np.where(keys == key, depth[1:-1, 1:-1], 0)
         y, x = np.unravel_index(own.argmax(), own.shape)

@@ -1,5 +1,6 @@
 """From maps on the patch grid to labels in a picture's own pixels."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,12 +11,14 @@ from torch import Tensor
 
 from ..io.preprocess import to_tensor
 from ..layers.mixing import blur
+from .colours import resized
 
 CELLS_PER_PATCH = 4
 _REACH = (1, 3, 6)  # in cells
 _COLOUR_SIGMA = 0.05
 _STEPS = 6
 _OBJECT_BIAS = 0.2  # diffusion wears thin parts away; this gives some of it back
+_ROUGH_PIXELS = 1.5e6
 _STRIP_VALUES = 1 << 24
 
 
@@ -91,6 +94,13 @@ def enlarged_argmax(
         strip = slice(start, start + step)
         _label_strip(scores, position[strip], labels[strip], parents, None if above is None else above[strip])
     return labels
+
+
+def rough_argmax(scores: Tensor, height: int, width: int) -> np.ndarray:
+    """As `enlarged_argmax`, but in a large picture the borders have steps of a few pixels, and cost less."""
+    step = math.ceil(math.sqrt(height * width / _ROUGH_PIXELS))
+    labels = enlarged_argmax(scores, math.ceil(height / step), math.ceil(width / step)).numpy()
+    return labels if step == 1 else resized(labels, (width, height))
 
 
 def looked_up(table: np.ndarray, labels: np.ndarray) -> np.ndarray:

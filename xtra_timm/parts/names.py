@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..layers.mixing import blur
 from ..layers.vocabulary import Vocabulary
-from .labels import enlarged_argmax, looked_up
+from .labels import looked_up, rough_argmax
 from .legend import Legend
 
 UNSURE = 0.3  # a part that scores less is unknown
@@ -28,7 +28,7 @@ class Naming(NamedTuple):
         """Indices `[H, W]` in the legend, from the factors' labels over the box that the scores span."""
         if len(self.table) == 1:
             return looked_up(self.table[0], factors)
-        rows = enlarged_argmax(self.scores, *factors.shape).numpy().astype(np.min_scalar_type(self.table.size))
+        rows = rough_argmax(self.scores, *factors.shape).astype(np.min_scalar_type(self.table.size))
         return looked_up(self.table.ravel(), rows * self.table.shape[1] + factors.astype(rows.dtype))
 
     def maps(self, factors: Tensor, count: int) -> Tensor:

@@ -13,9 +13,9 @@ from torch import Tensor
 from ..io.pictures import cut
 from ..layers.mixing import blur
 from ..models.xtra_vit import Tree, XtraVisionTransformer
-from .colours import MAX_OVERLAY_SIDE, shrunk_size
+from .colours import MAX_OVERLAY_SIDE, resized, shrunk_size
 from .decode import Levels
-from .labels import CELLS_PER_PATCH, enlarged_argmax, looked_up
+from .labels import CELLS_PER_PATCH, enlarged_argmax, looked_up, rough_argmax
 from .names import Naming
 from .objects import Sighting
 from .outlines import CELL, outline, settle
@@ -73,10 +73,6 @@ def _span(ends: tuple[int, int], count: int, low: int, high: int) -> tuple[int, 
     """Where a range within `count` steps lies between `low` and `high`. It has at least one pixel."""
     start, stop = (low + round(end * (high - low) / count) for end in ends)
     return min(start, high - 1), max(stop, min(start, high - 1) + 1)
-
-
-def _resized(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    return np.array(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
 
 
 def _own_pixels(territory: np.ndarray, cells: Image.Image, inside: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -137,7 +133,7 @@ class Canvas:
         else:
             margin = (best / background.clamp(min=1e-9)).log().nan_to_num().numpy()
             mask = outline(margin, working, shown, self.style.bias, self.style.lift)
-        inside = _resized(mask, cells.size)
+        inside = resized(mask, cells.size)
         allowed = np.ones_like(mask) if window is None else window.inside
         if not cutting.territory.all() and not (window is not None and window.certain):
             allowed = allowed & _own_pixels(cutting.territory, cells, inside, shown.size)
@@ -145,7 +141,7 @@ class Canvas:
         shares = shares / shares.sum(dim=0)
         if self.style.settles:
             shares = settle(shares, cells, inside)
-        labels = enlarged_argmax(F.pad(shares, (0, 0, 0, 0, 1, 0), value=-1), shown.height, shown.width).numpy()
+        labels = rough_argmax(F.pad(shares, (0, 0, 0, 0, 1, 0), value=-1), shown.height, shown.width)
         labels *= mask & allowed
         if self.refiner is not None and labels.any():
             refined = self.refiner(shown, labels)
@@ -186,7 +182,7 @@ class Canvas:
         height, width = self.sketches[0].shape
         left, right = _span(cutting.box[0::2], self.picture.width, 0, width)
         top, bottom = _span(cutting.box[1::2], self.picture.height, 0, height)
-        small = {self.level: _resized(labels, (right - left, bottom - top))}
+        small = {self.level: resized(labels, (right - left, bottom - top))}
         least = self.style.speck * small[self.level].size / cutting.territory.size
         for level in reversed(range(self.level)):
             small[level] = _finer(levels, level, small[level + 1], least)

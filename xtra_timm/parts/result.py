@@ -14,7 +14,17 @@ from ..errors import UnreadablePicture, XtraError
 from ..io.files import atomic_file
 from ..io.pictures import load_picture
 from ..layers.vocabulary import UNKNOWN
-from .colours import PALETTE, label_image, mark_objects, overlay, preview, write_names
+from .colours import (
+    MAX_OVERLAY_SIDE,
+    PALETTE,
+    label_image,
+    mark_objects,
+    overlay,
+    preview,
+    resized,
+    shrunk_size,
+    write_names,
+)
 from .legend import Legend
 from .regions import Box, FoundObject, RegionOfObject, find_objects, find_regions
 
@@ -112,8 +122,10 @@ class Parts(_Arrays):
         """The picture, tinted by part. Several objects are outlined and numbered, and names are written on it."""
         if self._shown is None:
             raise XtraError("These parts do not know their picture. Use xtra_timm.parts.overlay(picture, labels).")
-        legend, objects, indices = self.legend, self.object_labels, self.legend.to_indices(self.labels)
-        shown, count = overlay(self._shown.load(), indices, legend.colours), int(objects.max())
+        legend, size = self.legend, shrunk_size(self.labels.shape[::-1], MAX_OVERLAY_SIDE)
+        labels, objects = (resized(plane, size) for plane in (self.labels, self.object_labels))
+        indices, count = legend.to_indices(labels), int(objects.max())
+        shown = overlay(self._shown.load(), indices, legend.colours)
         captions = {n: f"{n} {self._kinds.get(n, UNKNOWN)}" if legend.kinds else str(n) for n in range(1, count + 1)}
         if count > 1 or legend.kinds:
             mark_objects(shown, objects, captions)
