@@ -59,6 +59,9 @@ def check_parts(pictures: Path, model: str, size: int, device: str) -> Iterator[
     for precision, least in (("fp32", 0.995), ("fp16", 0.98), ("bf16", 0.95)):
         found = labels_of(pictures, model, size, device, precision=precision, batch_size=8)
         yield Check(f"parts in {precision}, batched: pixels alike", (found == expected).mean(), least)
+    if PartPredictor(model, size, "cpu").namer is not None:
+        named = [labels_of(pictures, model, size, place, names=True) for place in ("cpu", device)]
+        yield Check("named parts: pixels alike", (named[0] == named[1]).mean(), 0.995)
     fast = [labels_of(pictures, model, size, place, fast=True, precision="fp32") for place in ("cpu", device)]
     yield Check("parts with --fast: pixels alike", (fast[0] == fast[1]).mean(), 0.995)
 

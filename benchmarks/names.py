@@ -122,9 +122,9 @@ def others_in_scenes(predictor: PartPredictor, root: Path) -> dict[str, Any]:
     return scores
 
 
-def added_time(photos: Sequence[Path], cache: Path, fast: bool) -> dict[str, float]:
+def added_time(photos: Sequence[Path], cache: Path) -> dict[str, float]:
     """The backbone's passes are the same without names, so they are timed once, and then read from the disk."""
-    named, plain = (PartPredictor(BASE, names=names, fast=fast) for names in (True, False))
+    named, plain = (PartPredictor(BASE, names=names) for names in (True, False))
     plain.search.namer, plain.legends = None, plain.legends[:-1]
     pictures = [load_picture(photo) for photo in photos]
 
@@ -151,6 +151,5 @@ if __name__ == "__main__":
     if results.lacks(key := "other classes"):
         results[key] = others_in_scenes(predictor, args.data / "scenes")
     birds = paths(held_out(args.data / "cub").test)[::50]
-    for key, fast in (("time", False), ("time, fast", True)):
-        if results.lacks(key):
-            results[key] = added_time(birds, args.cache, fast)
+    if results.lacks("time"):
+        results["time"] = added_time(birds, args.cache)

@@ -89,6 +89,5 @@ if __name__ == "__main__":
         if results.lacks(kind):
             results[kind] = parts_and_counts(predictor, held_out(args.data / kind))
     birds = paths(held_out(args.data / "cub").test)
-    for key, options, count in (("time", {}, 6), ("time, fast", {"fast": True}, 15)):
-        if results.lacks(key):
-            results[key] = time_ratio(PartPredictor(BASE, **options), birds[:: len(birds) // count])
+    if results.lacks("time"):
+        results["time"] = time_ratio(PartPredictor(BASE), birds[:: len(birds) // 6])

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageOps
 from xtra_timm import PartPredictor
 
 DOCS, SIDE, TOP = Path(__file__).parents[1], 300, 28
-PHOTOS = ("astronaut", "coffee")
+PHOTOS = ("astronaut", "cameraman")
 COLUMNS = {"Photo": None, "Names": {"names": True}, "8 factors": {}, "32 factors": {"factors": 32}}
 
 model = timm.create_model("xtra_vit_base_patch16", pretrained=True)

@@ -199,3 +199,13 @@ def test_bad_names(project, name):
 
 def test_another_folder_is_not_taken_for_a_project(refused, folder, lively_name):
     assert "no project" in refused("label", folder, "-o", folder, "--model", lively_name)
+
+
+def test_marks_follow_a_moved_folder_and_not_another_with_the_same_names(project, folder, tmp_path):
+    project.add_mark(0, "head", [[0.5, 0.5]])
+    moved = folder.rename(tmp_path / "moved")
+    assert Project(project.folder, find_pictures([moved])).marked == {0}
+    assert read_labels(project.folder, find_pictures([moved])).samples[0].path == moved / "00.png"
+    save(figure(9, SIZE)[0], moved / "00.png")
+    with pytest.raises(XtraError, match="not the picture"):
+        Project(project.folder, find_pictures([moved]))

@@ -10,7 +10,8 @@ from helpers import PHOTOS
 from xtra_timm import PartPredictor
 from xtra_timm.models.loading import DEFAULT_MODEL
 from xtra_timm.models.understudy import understudy_for
-from xtra_timm.parts.named.merging import name_factors
+from xtra_timm.parts.encode import Encoder
+from xtra_timm.parts.named.merging import name_factors, with_naming
 
 PHOTO = PHOTOS / "astronaut.jpg"
 
@@ -32,6 +33,12 @@ def test_fast_gives_the_base_models_parts_without_running_its_blocks(base):
     face = int(expected[120, 225])
     named = PartPredictor(name_factors(base, {"face": [face]}), 280, "cpu", fast=True)
     assert named.encoder.understudy is not None and (named(PHOTO).mask("face") == (found == face)).all()
+
+
+def test_a_taught_model_keeps_its_backbone_and_its_size(base):
+    taught = with_naming(base, part_names=["background", "a"], exemplars=4, taught_size=320)
+    encoder = Encoder(taught, 320, True, "fp32")
+    assert encoder.understudy is None and encoder.preprocess.size == 320
 
 
 @pytest.mark.parametrize("changed", ["blocks.11.mlp.fc2.bias", "patch_embed.proj.bias", "factor_token"])

@@ -17,12 +17,14 @@ from ..annotations.shapes import BACKGROUND, VOID
 from ..errors import XtraError
 from ..io.discovery import Found, fold
 from ..io.files import is_empty, relative_path, write_text
+from ..io.manifest import file_hash
 from ..io.pictures import read_header
 from ..models.named import MAX_PARTS
 from ..outputs.drafts import labelme_file, labelme_shape
 
 FORMAT_VERSION = 1
 SETTINGS, LABELS, MODEL = "project.json", "labels", "model"
+HASH = "picture_sha256"  # LabelMe keeps a field that it does not know
 ACCEPTED = "accepted"  # the description of a shape that holds the model's result
 MAX_NAME, MAX_UNDO = 100, 200
 Content = dict[str, Any]
@@ -50,11 +52,23 @@ class Project:
                 f"{folder} holds other files, and is no project of `xtra label`. Choose a new or empty one."
             )
         self.names = [BACKGROUND, *self._stored_names()]
-        self.marked = {index for index in range(len(pictures)) if self.path(index).is_file() and self.record(index)}
-        for name in sorted({name for index in self.marked for name in self.record(index).names}):  # type: ignore[union-attr]
+        records = {index: record for index in range(len(pictures)) if (record := self.record(index))}
+        self.marked = set(records)
+        for index in records:
+            self._check_picture(index)
+        for name in sorted({name for record in records.values() for name in record.names}):
             if name != VOID and fold(name) not in map(fold, self.names):  # it was drawn in LabelMe
                 self.names.append(name)
         self._save_names()
+
+    def _check_picture(self, index: int) -> None:
+        """Cameras repeat their file names, so another folder's pictures could pass for the marked ones."""
+        picture = self.pictures[index].path
+        if (now := file_hash(picture)) and self.content(index).get(HASH, now) != now:
+            raise XtraError(
+                f"{picture} is not the picture that {self.path(index)} was drawn on. Give each folder a project of "
+                f"its own. If you only retouched the picture, delete {HASH!r} from that file."
+            )
 
     def _stored_names(self) -> list[str]:
         if not (path := self.folder / SETTINGS).is_file():
@@ -77,9 +91,8 @@ class Project:
         if (path := self.path(index)).is_file():
             return parse_json(path)
         picture = self.pictures[index].path
-        return labelme_file(
-            [], f"{relative_path(picture.parent, path.parent)}/{picture.name}", read_header(picture).size
-        )
+        way = f"{relative_path(picture.parent, path.parent)}/{picture.name}"
+        return labelme_file([], way, read_header(picture).size) | {HASH: file_hash(picture)}
 
     def record(self, index: int) -> Record | None:
         """As `xtra fit --labels` reads it. None if nothing is marked."""
@@ -100,6 +113,8 @@ class Project:
     def _change(self, index: int, shapes: Callable[[Content], list[Content]], is_empty: bool = False) -> None:
         with self.lock:
             before = self.content(index)
+            if not before["shapes"]:  # the picture may have been replaced since it was last marked
+                before[HASH] = file_hash(self.pictures[index].path)
             after = before | {"shapes": shapes(before), "flags": (before.get("flags") or {}) | {BACKGROUND: is_empty}}
             if after != before:
                 self._write(index, after)

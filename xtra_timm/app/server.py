@@ -66,14 +66,12 @@ def _answer(session: Session, what: str, index: int, small: bool, body: bytes | 
     elif what == "photo":
         write_photo(encoded := io.BytesIO(), session.photo(index, small))
         return Response(encoded.getvalue(), media_type="image/jpeg")
-    elif what in ("overview", "marks", "parts"):
-        found = (
-            session.overview()
-            if what == "overview"
-            else session.marks(index)
-            if what == "marks"
-            else session.parts(index, small)
-        )
+    elif what == "overview":
+        found = session.overview()
+    elif what == "marks":
+        found = session.marks(index)
+    elif what == "parts":
+        found = session.parts(index, small)
     else:
         return PlainTextResponse("There is no such page.", 404)
     return Response(json.dumps(found), media_type="application/json")

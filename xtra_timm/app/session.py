@@ -1,10 +1,8 @@
 """What the labelling page can ask for: a project's marks, and what a lesson makes of them."""
 
-import os
 import random
 import shlex
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +64,10 @@ class Session:
         """Keep some unmarked pictures ready to be offered, until `stop`. It is for a thread of its own."""
         waiting = list(range(len(self.project.pictures)))
         random.Random(0).shuffle(waiting)
-        while self._wanted.wait() and not self._stopped:
+        while self._wanted.wait():
             self._wanted.clear()
+            if self._stopped:
+                return
             self._offered = [index for index in self._offered if index not in self.project.marked]
             if waiting and len(self._offered) < OFFERED and self.saving.get("state") != "working":
                 if (index := waiting.pop()) not in self.project.marked and self._is_readable(index):
@@ -119,10 +119,8 @@ class Session:
         except UnreadablePicture as error:
             self.unreadable[index] = str(error)
             raise
-        size, marks = (
-            self.project.size(index),
-            [shape for shape in content["shapes"] if shape.get("shape_type") in MARKS],
-        )
+        size = self.project.size(index)
+        marks = [shape for shape in content["shapes"] if shape.get("shape_type") in MARKS]
         return {
             "marks": [{"name": mark["label"], "places": (mark["points"] / size).tolist()} for mark in marks],
             "state": self.project.state(index),
@@ -172,29 +170,15 @@ class Session:
                 check_model_folder(folder, overwrite=True)
                 options: dict[str, Any] = {"size": self.size, "device": self.lesson.model.factor_token.device}
                 taught = fit_labels(self.pictures, self.project.folder / LABELS, self.source, advise=False, **options)
-                provenance = {
-                    "made_by": "xtra label",
-                    "backbone": self.source,
-                    "settings": {"size": self.size, "seed": 0},
-                }
+                settings = {"size": self.size, "seed": 0}
+                provenance = {"made_by": "xtra label", "backbone": self.source, "settings": settings}
                 save_model(taught.model, folder, overwrite=True, provenance=provenance)
         except Exception as error:  # whatever it is, the page must not wait for ever
-            self.saving = {
-                "state": "failed",
-                "message": str(error) if isinstance(error, XtraError) else first_line(error),
-            }
+            message = str(error) if isinstance(error, XtraError) else first_line(error)
+            self.saving = {"state": "failed", "message": message}
         else:
-            words: Sequence[Any] = [
-                "xtra",
-                "parts",
-                self.pictures,
-                "-o",
-                self.project.folder / "results",
-                "--model",
-                folder,
-            ]
-            command = shlex.join([*map(os.fspath, words), "--csv"])
-            self.saving = {"state": "saved", "revision": revision, "command": command}
+            words = ["xtra", "parts", self.pictures, "-o", self.project.folder / "results", "--model", folder, "--csv"]
+            self.saving = {"state": "saved", "revision": revision, "command": shlex.join(map(str, words))}
         self._wanted.set()
 
 

@@ -17,7 +17,7 @@ def remember_passes(predictor: PartPredictor, cache: Path) -> PartPredictor:
     key = cache_key(predictor.model, encoder.preprocess, backbone_only=True, also="factor_token")
 
     def remembered(pixels: Tensor) -> list[Tensor]:
-        name = f"passes-{key}-{predictor.precision}{'-fast' * predictor.fast}/{digest_of(pixels)}"
+        name = f"passes-{key}-{predictor.precision}{'-fast' * encoder.fast}/{digest_of(pixels)}"
         entry = store.get(name, lambda: {name: value.half() for name, value in zip(NAMES, run(pixels))})
         return [entry[name].to(encoder.like) for name in NAMES]
 

@@ -22,7 +22,6 @@ from .window import Window
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("fp32", *HALVES, "int8")
 FAST_SIZE = 9 / 14  # of the size: 288 for 448
-FAST_TAUGHT_SIZE = 6 / 7  # a taught model compares patches with stored ones, so it has no understudy either
 LOOK_ASPECT = 1.6  # a closer look has at most the patches of a picture of this shape
 MAX_ENLARGEMENT = 3.0
 MIN_LOOK = 4  # patches along a side
@@ -69,15 +68,15 @@ class Encoder:
     """Runs a model's blocks in some precision, or a smaller model's in their place. The model is left as it is."""
 
     def __init__(self, model: XtraVisionTransformer, size: int, fast: bool, precision: str) -> None:
+        fast = fast and not model.labelled  # it compares patches with stored ones, so only its precision may be lower
         self.like, self.fast, self.half = model.factor_token, fast, HALVES.get(precision)
         self.preprocess = Preprocess.for_model(model, size)
-        self.understudy = understudy_for(model) if fast and not model.labelled else None
+        self.understudy = understudy_for(model) if fast else None
         self.vit: Any = model if self.understudy is None else self.understudy.vit
         self.finder = finder_for(self.vit)
         if fast:
             patch = max(self.vit.patch_embed.patch_size)
-            smaller = round(size * (FAST_TAUGHT_SIZE if model.labelled else FAST_SIZE))
-            self.preprocess = self.preprocess._replace(size=max(patch, smaller), patch=patch)
+            self.preprocess = self.preprocess._replace(size=max(patch, round(FAST_SIZE * size)), patch=patch)
         if precision == "int8":
             from ..models.int8 import quantized  # here, as ONNX Runtime is slow to import
 
