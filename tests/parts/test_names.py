@@ -6,13 +6,17 @@ import shutil
 
 import numpy as np
 import pytest
+import timm
 import torch
 import yaml
 from helpers import PHOTOS, ROOT, SMALL, tiny
 from PIL import Image
 
 from xtra_timm import PartPredictor, XtraError
+from xtra_timm.export import save_model
 from xtra_timm.models.finder import vocabulary_for
+from xtra_timm.parts import FitSettings
+from xtra_timm.parts.fitting.start import with_new_factors
 from xtra_timm.parts.named.kinds import read_kinds
 from xtra_timm.parts.named.renaming import renamed
 
@@ -137,3 +141,11 @@ def test_a_user_adds_a_kind(xtra, refused, named, tmp_path):
     for bad, message in ((text.format("170,25"), "per cent"), (text.format("7,2").replace("helmet", "car"), "known")):
         file.write_text(bad)
         assert message in refused("name", SMALL, "--kinds", file, "-o", tmp_path / "n")
+
+
+def test_explanations_and_fits_have_names(xtra, tmp_path):
+    save_model(timm.create_model(SMALL, pretrained=True, num_classes=2, global_pool="parts"), tmp_path / "m")
+    xtra("explain", CAT, "--model", tmp_path / "m", "-o", tmp_path / "out", "--size", 224)
+    assert '"name":"mammal head (factor ' in (tmp_path / "out" / "explain.html").read_text()
+    unfitted = with_new_factors(timm.create_model(SMALL, pretrained=True), FitSettings(factors=5))
+    assert PartPredictor(unfitted, names=True).legend.names[-1] == "unknown 4"

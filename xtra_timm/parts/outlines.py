@@ -64,15 +64,17 @@ def _onto_edge(mask: np.ndarray, working: Image.Image, picture: Image.Image) -> 
     own, other = on_object / (share + 1e-4), (everywhere - on_object) / (1 - share + 1e-4)
     texture = (squares - share * own.square() - (1 - share) * other.square()).sum(dim=0).clamp(min=0)
     slope = 2 * (own - other) / ((own - other).square().sum(dim=0) + TEXTURE * texture + CONTRAST**2)
-    slope, middle = (each.permute(1, 2, 0).numpy() for each in (slope, (own + other) / 2))
+    offsets, slopes = ((own + other) / 2 * slope).sum(dim=0).flatten().numpy(), (slope / 255).flatten(1).T.numpy()
 
     soft = blur(blur(blur(weights[None])))[0, 0].mul(255).round().byte().numpy()
     soft = _enlarged(soft, picture.size)
     sharp = soft > 127
-    y, x = np.divmod(np.flatnonzero((soft > 20) & (soft < 235)), picture.width)
-    cells = y * slope.shape[0] // picture.height, x * slope.shape[1] // picture.width
-    lean = ((np.asarray(picture)[y, x] / 255 - middle[cells]) * slope[cells]).sum(axis=1)
-    sharp[y, x] = soft[y, x] / 255 + lean > 0.5
+    band = np.flatnonzero(soft - np.uint8(21) < 214)  # from 21 to 234, as the lower values wrap round
+    (_, rows, columns), (y, x) = slope.shape, np.divmod(band, picture.width)
+    cells = y * rows // picture.height * columns + x * columns // picture.width
+    pixels = np.asarray(picture).reshape(-1, 3).take(band, axis=0).astype(np.float32)
+    lean = np.einsum("nc,nc->n", pixels, np.ascontiguousarray(slopes).take(cells, axis=0)) - offsets.take(cells)
+    sharp.ravel()[band] = soft.take(band) / np.float32(255) + lean > 0.5
     return sharp
 
 
