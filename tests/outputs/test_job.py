@@ -14,6 +14,7 @@ from xtra_timm.export import save_model
 from xtra_timm.io import manifest
 from xtra_timm.io.files import locked
 from xtra_timm.outputs import folder, sources
+from xtra_timm.parts.encode import Encoder
 
 
 @pytest.fixture
@@ -292,6 +293,18 @@ def test_a_damaged_manifest_only_costs_time(parts, tmp_path, content):
     assert "1 already done" in parts(photo, "--overwrite").err and photo.exists()
     (out / manifest.FILE).write_text('{"format": 99}')
     assert "newer xtra-timm" in parts(photo, code=1).err
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_pictures_pass_through_the_model_side_by_side(parts, lively_name, tmp_path, monkeypatch, precision):
+    for i in range(6):
+        save(figure(i, (48 + 24 * (i % 3), 48))[0], tmp_path / "in" / f"{i}.png")
+    expected = PartPredictor(lively_name, 32, "cpu", precision=precision)(tmp_path / "in")
+    together, encode = threading.Barrier(3, timeout=30), Encoder.__call__
+    monkeypatch.setattr(Encoder, "__call__", lambda *args: (together.wait(), encode(*args))[1])
+    parts(tmp_path / "in", "--model", lively_name, "--workers", 3, "--precision", precision, "--device", "cpu")
+    for i, alone in enumerate(expected):
+        assert (np.asarray(Image.open(tmp_path / "out" / f"{i}.labels.png")) == alone.labels).mean() > 0.999
 
 
 def test_batches_and_workers_change_no_result_but_fast_does(parts, lively_name, tmp_path):

@@ -50,7 +50,7 @@ def register(commands: Any) -> None:
     precision.add_argument("--int8", action="store_true", help="the same as --precision int8")
     text = "pictures of one shape that run together (default: 1 on a CPU, 16 on a GPU)"
     parser.add_argument("--batch-size", type=options.between(1, 1024), help=text)
-    text = "threads that read and write the pictures (default: 2 on a CPU, up to 8 with a GPU)"
+    text = "pictures that are worked on at once (default: one for each core, up to 8)"
     parser.add_argument("--workers", type=options.between(1, 256), help=text)
     label_options.add_to(parser)
 

@@ -1,8 +1,9 @@
 """Keeping a model fed: threads that work ahead of it, and batches of one shape."""
 
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -11,23 +12,32 @@ import torch
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 WAITING_BATCHES = 4  # so many batches' worth of items may wait for others of their shape
+_worker = threading.local()
 
 
 @contextmanager
-def worker_pool(count: int) -> Iterator[Executor]:
-    """Threads that each use one core. Work that has begun is finished, even after an error."""
-    threads = torch.get_num_threads()
+def worker_pool(count: int, cores_each: int = 1) -> Iterator[Executor]:
+    """Work that has begun is finished even after an error, unless it calls `stop_if_abandoned`."""
+    threads, abandoned = torch.get_num_threads(), threading.Event()
 
-    def keep_to_one_core() -> None:
+    def start() -> None:
+        _worker.abandoned = abandoned
         torch.get_num_threads()  # a thread's first call resets its count
-        torch.set_num_threads(1)
+        torch.set_num_threads(cores_each)
 
-    pool = ThreadPoolExecutor(count, initializer=keep_to_one_core)
+    pool = ThreadPoolExecutor(count, initializer=start)
     try:
         yield pool
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
+
+
+def stop_if_abandoned() -> None:
+    """For long work in a worker, which Ctrl-C does not reach."""
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError
 
 
 def ahead(pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], limit: int) -> Iterator[Result]:

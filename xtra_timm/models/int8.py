@@ -1,6 +1,7 @@
 """8-bit matrix products in the blocks, for inference on a CPU. ONNX Runtime computes them."""
 
 import copy
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,16 +66,26 @@ class _Products:
                 f"bias{i}": torch.zeros_like(scale) if linear.bias is None else linear.bias.detach().float(),
             }
             model.graph.initializer.extend(onnx.numpy_helper.from_array(v.numpy(), k) for k, v in constants.items())
-        self.__setstate__(model.SerializeToString())
+        self.__setstate__((model.SerializeToString(), torch.get_num_threads()))
 
-    def __getstate__(self) -> bytes:
-        return self.graph
+    def __getstate__(self) -> tuple[bytes, int]:
+        return self.graph, self.threads
 
-    def __setstate__(self, graph: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores in between
-        self.graph, self.session = graph, onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    def __setstate__(self, state: tuple[bytes, int]) -> None:
+        self.graph, self.threads = state
+        self.sessions: dict[int, Any] = {}
+        self.lock = threading.Lock()
+
+    def session(self) -> Any:
+        """A caller that keeps to one core must not be helped by the threads of the others."""
+        threads = 1 if torch.get_num_threads() == 1 else max(self.threads, torch.get_num_threads())
+        with self.lock:
+            if threads not in self.sessions:
+                options = onnxruntime.SessionOptions()
+                options.intra_op_num_threads = threads
+                options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch runs in between
+                self.sessions[threads] = onnxruntime.InferenceSession(self.graph, options, ["CPUExecutionProvider"])
+        return self.sessions[threads]
 
 
 class _Int8Linear(nn.Module):
@@ -83,7 +94,7 @@ class _Int8Linear(nn.Module):
         self.products, self.index = products, np.array(index, np.int64)
 
     def forward(self, x: Tensor) -> Tensor:
-        (y,) = self.products.session.run(
+        (y,) = self.products.session().run(
             None, {"x": x.flatten(0, -2).float().contiguous().numpy(), "layer": self.index}
         )
         return torch.from_numpy(y).unflatten(0, x.shape[:-1]).to(x.dtype)

@@ -1,7 +1,8 @@
-"""The job of `xtra parts`. Threads decode, refine and write while the model runs, and ranks share the pictures."""
+"""The job of `xtra parts`. Ranks share the pictures, and so do the threads of each."""
 
+import math
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from .folder import DRAFTS, KINDS, OBJECTS, ResultFolder, extras_of, report_kept
 from .sources import LABELS, Source, give_names
 from .stored import is_same_model, open_results
 
+MAX_WORKERS = 8  # by default, as each may hold a large picture
 CAUSES = {"method": "the version of xtra-timm", "weights": "the model", "size": "the size", "factors": "the level"}
 CAUSES |= {"objects": "--objects", "outline": "--outline", "names": "--names"}
 
@@ -38,9 +40,10 @@ def _rank_device(device: str | None) -> torch.device:
 
 
 def _default_workers(device: torch.device) -> int:
-    """On a CPU the model is the slow step, and each worker may hold a large picture."""
-    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max(1, min(cores, 2 if device.type == "cpu" else 8))
+    """On a CPU, so many that they share torch's threads evenly."""
+    if device.type == "cpu":
+        return torch.get_num_threads() // math.ceil(torch.get_num_threads() / MAX_WORKERS)
+    return max(1, min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), MAX_WORKERS))
 
 
 def _without_random_start(model: str) -> ModelSource:
@@ -82,25 +85,31 @@ def _update(
         output.save(source, prepared, predictor.finish(prepared, reading), predictor.level)
         output.save_crops(source)
 
+    def through_model(loaded: Iterable[tuple[Source, Prepared | None]]) -> Iterator[tuple[Source, Prepared, Reading]]:
+        stale = ((source, prepared) for source, prepared in loaded if prepared is not None)
+        for source, prepared, scan in predictor.scan(stale):
+            try:
+                yield source, prepared, predictor.read(prepared, scan)
+            except TooManyObjects as error:
+                fail(source, error)
+
+    def all_steps(source: Source) -> None:
+        for item in through_model([(source, load(source))]):
+            save(item)
+
     # A thread costs more than these few looks at the disk.
     outcomes |= {source.stem: "kept" for source in sources if output.is_current(source) and output.has_crops(source)}
     sources = [source for source in sources if source.stem not in outcomes]
-    with worker_pool(workers) as pool:
-        limit = workers + predictor.batch_size
-
-        def stale() -> Iterator[tuple[Source, Prepared]]:
-            for source, prepared in zip(progress(sources, "Parts"), ahead(pool, load, sources, limit)):
-                if prepared is not None:
-                    yield source, prepared
-
-        def read() -> Iterator[tuple[Source, Prepared, Reading]]:
-            for source, prepared, scan in predictor.scan(stale()):
-                try:
-                    yield source, prepared, predictor.read(prepared, scan)
-                except TooManyObjects as error:
-                    fail(source, error)
-
-        for _ in ahead(pool, save, read(), limit):
+    workers, limit = max(1, min(workers, len(sources))), workers + predictor.batch_size
+    # Cores gain far more from a picture each than from sharing one. A GPU is fed by one thread, in batches.
+    is_side_by_side = predictor.device.type == "cpu" and predictor.batch_size == 1
+    with worker_pool(workers, max(1, torch.get_num_threads() // workers) if is_side_by_side else 1) as pool:
+        if is_side_by_side:
+            work: Iterable[Any] = zip(progress(sources, "Parts"), ahead(pool, all_steps, sources, limit))
+        else:
+            loaded = zip(progress(sources, "Parts"), ahead(pool, load, sources, limit))
+            work = ahead(pool, save, through_model(loaded), limit)
+        for _ in work:
             pass
     return outcomes
 

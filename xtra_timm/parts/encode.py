@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import XtraError
+from ..io.flow import stop_if_abandoned
 from ..io.pictures import cut
 from ..io.preprocess import Preprocess
 from ..models.finder import finder_for, forward_tapped, resume_tapped, tap_block
@@ -122,6 +123,7 @@ class Encoder:
 
     def look(self, picture: Image.Image, box: Box, closeness: float = 1.0) -> View:
         """Read a box at a share of its `closest_scale`."""
+        stop_if_abandoned()
         shown, patches_per_pixel = cut(picture, box), closeness * self.closest_scale(box) / self.preprocess.patch
         columns, rows = (max(MIN_LOOK, round(side * patches_per_pixel)) for side in shown.size)
         return View(box, *self.run(self._pixels(shown, columns, rows)[None]))
