@@ -40,10 +40,13 @@ class Adapter(nn.Module):
         """`[B, h, w, wide]`, from CLS `[B, narrow]` and the patches `[B, h, w, narrow]`."""
         return self.linear(patches) + self.fc2(F.gelu(self.fc1(patches) + self.context(cls)[:, None, None]))
 
-    def forward(self, cls: Tensor, patches: Tensor, stream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def factor_tokens(self, summary: Tensor) -> Tensor:
         """The router reads only the tokens' mean, so all the tokens move by one vector."""
+        return self.tokens + self.stream(summary)[:, None]
+
+    def forward(self, cls: Tensor, patches: Tensor, stream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         summary = self.summary(cls, patches, stream)
-        return self.cls(summary), self.patches(cls, patches), self.tokens + self.stream(summary)[:, None]
+        return self.cls(summary), self.patches(cls, patches), self.factor_tokens(summary)
 
 
 class Understudy:

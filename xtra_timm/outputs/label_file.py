@@ -25,7 +25,7 @@ DAMAGE = (OSError, SyntaxError, KeyError, TypeError, ValueError, IndexError, EOF
 
 def grey_png(labels: np.ndarray) -> bytes:
     encoded = io.BytesIO()
-    Image.fromarray(labels).save(encoded, "PNG")
+    Image.fromarray(labels).save(encoded, "PNG", compress_level=3)
     return encoded.getvalue()
 
 

@@ -97,11 +97,6 @@ class Encoder:
             shown = small
         return Prepared(self._pixels(shown, columns, rows), box, picture, small, windows, alone)
 
-    def _translated(self, outputs: Sequence[Tensor]) -> list[Tensor]:
-        if self.understudy is not None:
-            outputs = self.understudy.translate(*(output.float() for output in outputs))
-        return [output.to(self.like) for output in outputs]
-
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.like.device.type, self.half, enabled=self.half is not None)
 
@@ -109,7 +104,9 @@ class Encoder:
         """The tensors of a `View`, for a batch `[B, C, H, W]`."""
         with self._autocast():
             *outputs, hidden = forward_tapped(self.vit, pixels.to(self.vit.factor_token))
-        return [*self._translated(outputs), hidden]
+        if self.understudy is not None:
+            outputs = list(self.understudy.translate(*(output.float() for output in outputs)))
+        return [*(output.to(self.like) for output in outputs), hidden]
 
     def __call__(self, batch: Sequence[Prepared]) -> list[View]:
         """For pictures of one shape."""
@@ -135,4 +132,7 @@ class Encoder:
         tokens = F.pad(seen.flatten(), (view.hidden.shape[1] - seen.numel(), 0), value=True)
         with self._autocast():
             outputs = resume_tapped(self.vit, view.hidden[:, tokens.to(view.hidden.device)])
-        return self._translated(outputs)[2]
+        if self.understudy is None:
+            return outputs[2].to(self.like)
+        adapter = self.understudy.adapter
+        return adapter.factor_tokens(adapter.summary(*(output.float() for output in outputs))).to(self.like)

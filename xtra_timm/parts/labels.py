@@ -46,14 +46,20 @@ def snap_to_edges(maps: Tensor, colours: Tensor) -> Tensor:
     return torch.cat([best * (-blur(margin[None])[0] / 4).exp(), scores[1:]])
 
 
-def _best(scores: Tensor, parents: Tensor | None, above: Tensor | None) -> Tensor:
-    """The argmax over the last dimension of `scores`, among the children of the labels `above` if there are any."""
-    if parents is not None and above is not None:
-        scores = scores.masked_fill(above[..., None] != parents.to(above), -torch.inf)
-    return scores.max(dim=-1).indices
+def _children(parents: Tensor, count: int) -> Tensor:
+    """`[count, m]`: each label's children, with the first repeated to fill the row."""
+    members = [np.flatnonzero(parents.numpy() == label).tolist() or [0] for label in range(count)]
+    width = max(map(len, members))
+    return torch.tensor([own + own[:1] * (width - len(own)) for own in members])
 
 
-def _label_strip(scores: Tensor, y: Tensor, labels: Tensor, parents: Tensor | None, above: Tensor | None) -> None:
+def _best(scores: Tensor, choices: Tensor | None) -> Tensor:
+    """The label that scores most along the last dimension. Without `choices`, the labels are the places."""
+    places = scores.max(dim=-1).indices
+    return places if choices is None else choices.gather(-1, places[..., None])[..., 0]
+
+
+def _label_strip(scores: Tensor, y: Tensor, labels: Tensor, children: Tensor | None, above: Tensor | None) -> None:
     """Fill `labels` `[n, W]`, whose rows lie at the heights `y` `[n]` among the rows of `scores` `[K, h, w]`.
 
     Between two rows of scores, a label that wins at both ends wins all the way. Only the other pixels are computed.
@@ -61,21 +67,24 @@ def _label_strip(scores: Tensor, y: Tensor, labels: Tensor, parents: Tensor | No
     rows, segment, lengths = y.long().unique_consecutive(return_inverse=True, return_counts=True)
     ends = scores[:, torch.cat([rows, (rows + 1).clamp(max=scores.shape[1] - 1)])]
     ends = ends[None].contiguous(memory_format=torch.channels_last)
-    ends = F.interpolate(ends, (2 * len(rows), labels.shape[1]), mode="bilinear")[0].permute(1, 2, 0)
-    top, bottom = ends.chunk(2)
+    ends = F.interpolate(ends, (2 * len(rows), labels.shape[1]), mode="bilinear")[0].permute(1, 2, 0).chunk(2)
     usual = None if above is None else above[lengths.cumsum(0) - lengths]
-    best = _best(top, parents, usual)
+    choices = None if children is None or usual is None else F.embedding(usual.long(), children)
+    best, at_bottom = (_best(end if choices is None else end.gather(2, choices), choices) for end in ends)
     torch.index_select(best.to(labels.dtype), 0, segment, out=labels)
 
-    unsure = (best != _best(bottom, parents, usual)).index_select(0, segment)
+    unsure = (best != at_bottom).index_select(0, segment)
     if above is not None and usual is not None:
         unsure |= above != usual.index_select(0, segment)
     places = torch.from_numpy(np.flatnonzero(unsure.numpy()))
     row = places // labels.shape[1]
     in_ends = places + (segment[row] - row) * labels.shape[1]
-    start, stop = (end.flatten(0, 1).index_select(0, in_ends) for end in (top, bottom))
-    mixed = start.lerp(stop, y.frac()[row, None])
-    labels.view(-1)[places] = _best(mixed, parents, None if above is None else above.view(-1)[places]).to(labels.dtype)
+    if children is None or above is None:
+        start, stop = (end.flatten(0, 1).index_select(0, in_ends) for end in ends)
+    else:
+        choices = children.index_select(0, above.take(places).long())
+        start, stop = (end.take(in_ends[:, None] * len(scores) + choices) for end in ends)
+    labels.view(-1)[places] = _best(start.lerp(stop, y.frac()[row, None]), choices).to(labels.dtype)
 
 
 def enlarged_argmax(
@@ -86,13 +95,14 @@ def enlarged_argmax(
     Given each row's `parents` `[K]` and the labels of the level `above`, a pixel takes only a child of its label.
     """
     count, rows, _ = scores.shape
-    scores, parents = scores.detach().cpu(), None if parents is None else parents.cpu()
+    scores = scores.detach().cpu()
+    children = None if parents is None or above is None else _children(parents.cpu(), int(above.max()) + 1)
     position = ((torch.arange(height) + 0.5) * (rows / height) - 0.5).clamp(0, rows - 1)
     labels = torch.empty(height, width, dtype=torch.uint8 if count <= 256 else torch.int32)
     step = max(1, _STRIP_VALUES // (count * width))
     for start in range(0, height, step):
         strip = slice(start, start + step)
-        _label_strip(scores, position[strip], labels[strip], parents, None if above is None else above[strip])
+        _label_strip(scores, position[strip], labels[strip], children, None if above is None else above[strip])
     return labels
 
 

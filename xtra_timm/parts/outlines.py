@@ -4,15 +4,15 @@ The model sees patches of 16 pixels, and those beside an object resemble it. So 
 a thin leg. Colours settle that rim, as far as they tell object from background in this picture.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from scipy import ndimage
 from torch import Tensor
 
 from ..io.preprocess import to_tensor
-from ..layers.mixing import blur
 
 CELL = 4  # working pixels along a cell's side
 BINS = 16  # for each of red, green and blue
@@ -28,6 +28,23 @@ SPREAD_STEPS, SPREAD_RATE, STAY = 20, 0.24, 0.02
 
 def _enlarged(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR))
+
+
+def _binomial_sums(plane: np.ndarray, reach: int) -> np.ndarray:
+    """A blur whose weights sum to `16**reach`. On one large plane, these sums are far quicker than a filter."""
+    plane = np.pad(plane, reach, "edge")
+    for _ in range(2 * reach):
+        plane = plane[1:] + plane[:-1]
+        plane = plane[:, 1:] + plane[:, :-1]
+    return plane
+
+
+def _local_means(planes: np.ndarray) -> np.ndarray:
+    """`[C, h, w]`, over each cell and those around it, from the working picture's `[C, CELL * h, CELL * w]`."""
+    rows = planes.reshape(len(planes), -1, CELL, planes.shape[2]).sum(axis=2, dtype=np.float32)
+    cells = rows.reshape(*rows.shape[:2], -1, CELL) @ np.full(CELL, CELL**-2, np.float32)
+    inside = ndimage.uniform_filter(np.ones_like(cells[0]), 3, mode="constant")
+    return ndimage.uniform_filter(cells, (1, 3, 3), mode="constant") / inside
 
 
 def _histogram(bins: np.ndarray) -> np.ndarray:
@@ -52,21 +69,32 @@ def _by_colour(margin: np.ndarray, working: Image.Image, bias: float, lift: floa
         own, other = _histogram(band_bins[on_object]), _histogram(band_bins[~on_object])
         floor, separation = 0.03 * (own + other) + 1e-7, np.abs(own - other).sum() / 2
         evidence = separation**2 * (np.log((own + floor) / (other + floor)).clip(*EVIDENCE) - lift)
-    chances = torch.from_numpy(prior + evidence.astype(np.float32)[bins]).sigmoid()
-    return blur(chances[None, None])[0, 0].numpy() > 0.5
+    chances = torch.from_numpy(prior + evidence.astype(np.float32)[bins]).sigmoid().numpy()
+    return _binomial_sums(chances, 1) > 16 / 2
 
 
-def _onto_edge(mask: np.ndarray, working: Image.Image, picture: Image.Image) -> np.ndarray:
+class _Colours(NamedTuple):
+    """Of the working picture, from 0 to 1."""
+
+    planes: np.ndarray  # [3, H, W]
+    means: np.ndarray  # [3, h, w]: see `_local_means`
+    squares: np.ndarray  # [h, w]: the same, of their squared length
+
+    @classmethod
+    def of(cls, working: Image.Image) -> "_Colours":
+        planes = np.stack(working.split()) / np.float32(255)
+        return cls(planes, _local_means(planes), _local_means(np.einsum("cyx,cyx->yx", planes, planes)[None])[0])
+
+
+def _onto_edge(mask: np.ndarray, colours: _Colours, picture: Image.Image) -> np.ndarray:
     """The mask at the picture's size. Along its outline, a pixel joins the side whose mean colour there is nearer."""
-    weights, colours = torch.from_numpy(mask)[None].float(), to_tensor(working)
-    planes = F.avg_pool2d(torch.cat([weights, colours * weights, colours, colours.square()]), CELL)
-    share, on_object, everywhere, squares = F.avg_pool2d(planes, 3, 1, 1, count_include_pad=False).split([1, 3, 3, 3])
-    own, other = on_object / (share + 1e-4), (everywhere - on_object) / (1 - share + 1e-4)
-    texture = (squares - share * own.square() - (1 - share) * other.square()).sum(dim=0).clamp(min=0)
-    slope = 2 * (own - other) / ((own - other).square().sum(dim=0) + TEXTURE * texture + CONTRAST**2)
-    offsets, slopes = ((own + other) / 2 * slope).sum(dim=0).flatten().numpy(), (slope / 255).flatten(1).T.numpy()
+    share, on_object = _local_means(mask[None]), _local_means(colours.planes * mask)
+    own, other = on_object / (share + 1e-4), (colours.means - on_object) / (1 - share + 1e-4)
+    texture = (colours.squares - (share * own**2 + (1 - share) * other**2).sum(axis=0)).clip(0)
+    slope = 2 * (own - other) / (((own - other) ** 2).sum(axis=0) + TEXTURE * texture + CONTRAST**2)
+    offsets, slopes = ((own + other) / 2 * slope).sum(axis=0).ravel(), (slope / 255).reshape(3, -1).T
 
-    soft = blur(blur(blur(weights[None])))[0, 0].mul(255).round().byte().numpy()
+    soft = (_binomial_sums(mask.astype(np.uint16), 3) * np.float32(255 / 16**3)).round().astype(np.uint8)
     soft = _enlarged(soft, picture.size)
     sharp = soft > 127
     band = np.flatnonzero(soft - np.uint8(21) < 214)  # from 21 to 234, as the lower values wrap round
@@ -90,8 +118,8 @@ def outline(margin: np.ndarray, working: Image.Image, picture: Image.Image, bias
     """
     if (margin > 0).all() or not (margin > 0).any():
         return np.full(picture.size[::-1], margin.flat[0] > 0)
-    mask = _onto_edge(_by_colour(margin, working, bias, lift), working, working)
-    return _onto_edge(mask, working, picture)
+    colours = _Colours.of(working)
+    return _onto_edge(_onto_edge(_by_colour(margin, working, bias, lift), colours, working), colours, picture)
 
 
 def settle(shares: Tensor, cells: Image.Image, inside: np.ndarray) -> Tensor:
