@@ -144,13 +144,6 @@ def peers(sets: dict[str, Any]) -> dict[str, dict[str, float]]:
         return {"DINOv2-B/14, k-means": measure(kmeans_labeller), "DINOv2-B/14, ncut-pytorch": measure(ncut_labeller)}
 
 
-def default_nmi(sets: dict[str, Any], cache: Path) -> dict[str, float]:
-    """Of the default on these photos, from cached passes, which is far quicker than timing it."""
-    predictor = remember_passes(PartPredictor(device="cpu"), cache)
-    scores = {k: score_labels(data, lambda _, got: predictor(got.picture).labels, 8) for k, data in sets.items()}
-    return with_mean({kind: headline(each) for kind, each in scores.items()})
-
-
 def plot(entries: dict[str, Any]) -> None:
     figure, axes = plt.subplots(figsize=(6.4, 3.4), layout="constrained")
     for name, entry in entries.items():
@@ -178,7 +171,6 @@ if __name__ == "__main__":
     picks = {kind: np.linspace(0, len(data.test) - 1, EACH, dtype=int) for kind, data in whole.items()}
     some = {kind: dataclasses.replace(data, test=[data.test[i] for i in picks[kind]]) for kind, data in whole.items()}
     jobs = {run: functools.partial(ours, some, run) for run in RUNS}
-    jobs["NMI of the default"] = functools.partial(default_nmi, some, args.cache)
     jobs["two cores"] = functools.partial(
         on_two_cores, [path for data in some.values() for path in paths(data.test)[::5]]
     )

@@ -1,4 +1,4 @@
-"""Names: the base model at size 448, against annotations that are merged into the vocabulary's words."""
+"""Names: the base model, against annotations that are merged into the vocabulary's words."""
 
 import functools
 from collections import Counter

@@ -1,6 +1,6 @@
 """Objects and outlines, with the base model: scenes, lone objects, part NMI and time.
 
-"Before" is the model's maps of the whole picture, whose connected blobs count as the objects.
+"Before" is the model's maps of the whole picture at size 448, whose connected blobs count as the objects.
 """
 
 import functools
@@ -19,7 +19,7 @@ from xtra_timm import PartPredictor
 from xtra_timm.evaluation import score_labels
 from xtra_timm.evaluation.remembered import remember_passes
 from xtra_timm.io.pictures import load_picture
-from xtra_timm.parts.decode import Levels
+from xtra_timm.parts.decode import MAPS_SIZE, Levels
 
 MIN_SHARE = 0.02  # of a scene, for an object to be scored
 
@@ -51,27 +51,28 @@ def scenes(root: Path, find: Callable[[Image.Image], np.ndarray]) -> dict[str, f
     }
 
 
+def part_scores(data: Any, find: Callable[[Image.Image], np.ndarray]) -> dict[str, float]:
+    scores = score_labels(data, lambda _, loaded: find(loaded.picture), 8)
+    return {"nmi": headline(scores)} | ({"foreground": scores["foreground_iou"]} if "foreground_iou" in scores else {})
+
+
 def parts_and_counts(predictor: PartPredictor, data: Any) -> dict[str, float]:
     counts = []
 
-    def label(sample: Any, loaded: Any) -> np.ndarray:
-        parts = predictor(loaded.picture)
+    def label(picture: Image.Image) -> np.ndarray:
+        parts = predictor(picture)
         counts.append(parts.object_labels.max())
         return parts.labels
 
-    after = score_labels(data, label, predictor.model.num_factors)
-    before = score_labels(data, lambda _, loaded: whole_picture(predictor, loaded.picture), predictor.model.num_factors)
-    scores = {"nmi before": headline(before), "nmi": headline(after), "one object": 100 * np.equal(counts, 1).mean()}
-    if "foreground_iou" in after:
-        scores |= {"foreground before": before["foreground_iou"], "foreground": after["foreground_iou"]}
-    return scores
+    return part_scores(data, label) | {"one object": 100 * np.equal(counts, 1).mean()}
 
 
-def time_ratio(predictor: PartPredictor, photos: list[Path]) -> dict[str, float]:
+def time_ratio(photos: list[Path]) -> dict[str, float]:
     pictures, before, after = [load_picture(photo) for photo in photos], 0.0, 0.0
+    predictor, plain = PartPredictor(BASE), PartPredictor(BASE, MAPS_SIZE)
     predictor(pictures[0])
     for picture in pictures:
-        before += cpu_seconds(functools.partial(whole_picture, predictor, picture))
+        before += cpu_seconds(functools.partial(whole_picture, plain, picture))
         after += cpu_seconds(functools.partial(predictor, picture))
     return {"seconds before": before / len(pictures), "ratio": after / before}
 
@@ -79,15 +80,18 @@ def time_ratio(predictor: PartPredictor, photos: list[Path]) -> dict[str, float]
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
     results, predictor = Results("objects", args.fresh), remember_passes(PartPredictor(BASE), args.cache)
+    before = functools.partial(whole_picture, remember_passes(PartPredictor(BASE, MAPS_SIZE), args.cache))
     torch.set_grad_enabled(False)
     if results.lacks(key := "scenes, before"):
         touching = np.ones((3, 3))
-        results[key] = scenes(args.data / "scenes", lambda x: ndimage.label(whole_picture(predictor, x), touching)[0])
+        results[key] = scenes(args.data / "scenes", lambda x: ndimage.label(before(x), touching)[0])
     if results.lacks(key := "scenes"):
         results[key] = scenes(args.data / "scenes", lambda picture: predictor(picture).object_labels)
     for kind in (*KINDS, "beetles"):
+        if results.lacks(key := f"{kind}, before"):
+            results[key] = part_scores(held_out(args.data / kind), before)
         if results.lacks(kind):
             results[kind] = parts_and_counts(predictor, held_out(args.data / kind))
     birds = paths(held_out(args.data / "cub").test)
     if results.lacks("time"):
-        results["time"] = time_ratio(PartPredictor(BASE), birds[:: len(birds) // 6])
+        results["time"] = time_ratio(birds[:: len(birds) // 6])

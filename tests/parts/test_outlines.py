@@ -5,6 +5,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage import measure as regions
 
+from xtra_timm.parts.labels import looked_up
 from xtra_timm.parts.measuring import colour_sums, measure
 from xtra_timm.parts.outlines import CELL, outline, settle
 from xtra_timm.parts.specks import drop_specks
@@ -81,3 +82,10 @@ def test_pieces_frame_and_colours():
     picture = Image.fromarray(np.arange(12, dtype=np.uint8).reshape(1, 4, 3))
     sums = colour_sums(picture, np.array([[2, 0, 2, 2]], np.uint8), np.array([[1, 0, 3, 3]], np.uint8))
     assert sums.tolist() == [[1, 2, 0, 1, 2], [3, 2, 15, 17, 19]]
+
+
+@pytest.mark.parametrize("shape", [(7,), (0,), (3, 5), (0, 5), (2, 4, 3), (2, 4, 5)])
+def test_looking_up_keeps_any_shape(shape):
+    rng = np.random.default_rng(0)
+    table, labels = rng.integers(256, size=9, dtype=np.uint8), rng.integers(9, size=shape, dtype=np.uint8)
+    np.testing.assert_array_equal(looked_up(table, labels), table[labels], strict=True)

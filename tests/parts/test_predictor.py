@@ -9,6 +9,7 @@ from PIL import Image
 
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.parts import Parts, overlay
+from xtra_timm.parts.decode import reading_size
 
 
 @pytest.fixture(scope="module")
@@ -98,3 +99,14 @@ def test_saving_never_replaces_the_photo_and_an_overlay_never_shows_another(pred
     figure(5)[0].save(photo)
     with pytest.raises(XtraError, match="has changed"):
         parts.overlay()
+
+
+def test_the_maps_are_the_models_own_and_the_labels_crisper(lively_name):
+    predictor = PartPredictor(lively_name, device="cpu")
+    assert predictor.size == 336 and reading_size(predictor.model, None, refine=False) == 448
+    (view,) = predictor.encoder([predictor.encoder.prepare(figure(0)[0])])
+    with torch.no_grad():
+        seen = predictor.search.inspect(view)
+        smooth, crisp = (predictor.model.tree_from(view.patches, view.stream, each).maps[-1] for each in (False, True))
+    assert torch.equal(seen.named.maps[-1], smooth) and torch.equal(seen.deciding.maps[-1], crisp)
+    assert not torch.allclose(smooth, crisp, atol=1e-3)

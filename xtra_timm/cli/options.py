@@ -37,7 +37,7 @@ def add_model(parser: argparse.ArgumentParser, default: str | None = DEFAULT_MOD
 
 
 def add_reading_size(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--size", type=positive, help="short side (default: 448, or what the model was taught at)")
+    parser.add_argument("--size", type=positive, help="short side (default: 336, or what the model was taught at)")
 
 
 def add_level(parser: argparse.ArgumentParser) -> None:

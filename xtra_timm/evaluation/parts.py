@@ -140,7 +140,7 @@ def evaluate_parts(
         raise XtraError(f"Scoring parts needs keypoints or masks, and the {data.layout} layout has neither.")
     opened = open_model(model)
     vit, has_factors = opened.as_vit(), opened.family is Family.XTRA
-    size = reading_size(vit, size)
+    size = reading_size(vit, size, refine and has_factors and clusters is None)
     features = ContextCache(cache_folder(cache), vit.to(resolve_device(device)).eval(), size)
     if clusters is not None or not has_factors:
         if factors is not None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def progress(items: Iterable[Item], what: str, total: int | None = None) -> Iterator[Item]:
+def progress(items: Iterable[Item], what: str, total: int | None = None) -> Generator[Item, None, None]:
     """A bar for work that lasts. A log file gets a line now and then, and only the first rank reports."""
     interval = 0.2 if sys.stderr.isatty() else 15.0
     quiet = os.environ.get("RANK", "0") != "0"

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -103,11 +104,12 @@ def _update(
     workers, limit = max(1, min(workers, len(sources))), workers + predictor.batch_size
     # Cores gain far more from a picture each than from sharing one. A GPU is fed by one thread, in batches.
     is_side_by_side = predictor.device.type == "cpu" and predictor.batch_size == 1
-    with worker_pool(workers, max(1, torch.get_num_threads() // workers) if is_side_by_side else 1) as pool:
+    cores_each = max(1, torch.get_num_threads() // workers) if is_side_by_side else 1
+    with worker_pool(workers, cores_each) as pool, closing(progress(sources, "Parts")) as counted:
         if is_side_by_side:
-            work: Iterable[Any] = zip(progress(sources, "Parts"), ahead(pool, all_steps, sources, limit))
+            work: Iterable[Any] = zip(counted, ahead(pool, all_steps, sources, limit))
         else:
-            loaded = zip(progress(sources, "Parts"), ahead(pool, load, sources, limit))
+            loaded = zip(counted, ahead(pool, load, sources, limit))
             work = ahead(pool, save, through_model(loaded), limit)
         for _ in work:
             pass

@@ -13,12 +13,14 @@ from ..layers.naming import MergedFactors
 from ..models.xtra_vit import Tree, XtraVisionTransformer
 from .labels import coarse_scores, nested_labels
 
-DEFAULT_SIZE = 448
+MAPS_SIZE = 448
+REFINED_SIZE = 336  # crisp labels, closer looks and outlines make up for the rest
 
 
-def reading_size(model: XtraVisionTransformer, size: int | None) -> int:
+def reading_size(model: XtraVisionTransformer, size: int | None, refine: bool = True) -> int:
     """A taught model compares patches with stored ones, which must be of the same scale."""
-    return (model.taught_size or DEFAULT_SIZE) if size is None else size
+    usual = REFINED_SIZE if refine and not model.labelled else MAPS_SIZE
+    return (model.taught_size or usual) if size is None else size
 
 
 def level_of(model: XtraVisionTransformer, factors: int | None) -> int:
@@ -32,14 +34,18 @@ def level_of(model: XtraVisionTransformer, factors: int | None) -> int:
     return counts.index(factors)
 
 
-def trees_of(model: XtraVisionTransformer, patches: Tensor, stream: Tensor, crisp: bool) -> tuple[Tree, Tree]:
-    """The model's maps, and those that decide the labels.
+def trees_of(
+    model: XtraVisionTransformer, patches: Tensor, stream: Tensor, crisp_maps: bool, crisp_labels: bool
+) -> tuple[Tree, Tree]:
+    """The model's maps, and those that decide the labels. Either may be crisp: see `smoothed`.
 
-    They differ for merged factors. Those are labelled first and merged after, so that each keeps its own pixels.
+    Merged factors are labelled first and merged after, so that each keeps its own pixels.
     """
-    factors = model.factor_tree(patches, stream, crisp)
+    factors = model.factor_tree(patches, stream, crisp_maps)
     named = model.named_tree(factors, patches, stream)
-    return named, factors if isinstance(model.naming, MergedFactors) else named
+    if model.labelled:
+        return named, named
+    return named, factors if crisp_labels == crisp_maps else model.factor_tree(patches, stream, crisp_labels)
 
 
 class Levels(NamedTuple):
@@ -62,7 +68,7 @@ class Levels(NamedTuple):
     @classmethod
     def decode(cls, model: XtraVisionTransformer, patches: Tensor, stream: Tensor, picture: Image.Image) -> "Levels":
         """From one picture's patches `[1, h, w, D]` and factor tokens `[1, M, D]`."""
-        return cls.of(model, trees_of(model, patches, stream, False)[1], picture)
+        return cls.of(model, trees_of(model, patches, stream, False, False)[1], picture)
 
     def labels(self, level: int, size: tuple[int, int]) -> np.ndarray:
         """`[H, W]`, for a size given as width and height."""

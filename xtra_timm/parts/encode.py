@@ -22,7 +22,7 @@ from .window import Window
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("fp32", *HALVES, "int8")
-FAST_SIZE = 9 / 14  # of the size: 288 for 448
+FAST_SIZE = 6 / 7  # of the size: 288 for 336
 LOOK_ASPECT = 1.6  # a closer look has at most the patches of a picture of this shape
 MAX_ENLARGEMENT = 3.0
 MIN_LOOK = 4  # patches along a side

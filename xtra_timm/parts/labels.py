@@ -114,8 +114,8 @@ def rough_argmax(scores: Tensor, height: int, width: int) -> np.ndarray:
 
 
 def looked_up(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`table[labels]`, which Pillow does several times faster for bytes."""
-    if table.dtype != np.uint8 or labels.dtype != np.uint8:
+    """`table[labels]`, which Pillow does several times faster for a plane of bytes."""
+    if table.dtype != np.uint8 or labels.dtype != np.uint8 or labels.ndim != 2:
         return table[labels]
     return np.array(Image.fromarray(labels).point(np.resize(table, 256).tolist()))
 

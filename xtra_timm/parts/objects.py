@@ -126,7 +126,7 @@ class ObjectSearch:
         return int(weights.argmax()) if weights.max() > SURE else None
 
     def inspect(self, view: View) -> Inspection:
-        named, deciding = trees_of(self.model, view.patches, view.stream, self.encoder.fast)
+        named, deciding = trees_of(self.model, view.patches, view.stream, self.encoder.fast, True)
         finest = deciding.maps[-1] if deciding.detail is None else deciding.detail
         foreground = (finest[:, 1:].amax(dim=1) > finest[:, 0]).float()
         likeness = None
@@ -149,7 +149,7 @@ class ObjectSearch:
         others = np.isin(seen.groups.numbers, seen.groups.kept) & ~territory
         if self.routes and others.any():
             stream = self.encoder.stream_of(view, torch.from_numpy(territory & (seen.groups.numbers > 0)))
-            named, deciding = trees_of(self.model, view.patches, stream, self.encoder.fast)
+            named, deciding = trees_of(self.model, view.patches, stream, self.encoder.fast, True)
         detail = None if deciding.detail is None else deciding.detail.cpu()
         tree = Tree([each.cpu() for each in deciding.maps], [], [each.cpu() for each in deciding.assignments], detail)
         maps, naming = [each.float().cpu() for each in named.maps], None

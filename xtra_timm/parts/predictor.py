@@ -93,11 +93,11 @@ class PartPredictor:
     Args:
         model: A name (for its pretrained weights), a Hub name, a folder, a run, a checkpoint, or an XTRA model. A
             model is moved to the device and put in evaluation mode.
-        size: The short side at which pictures are read. By default 448, or the size that the model was taught at.
+        size: The short side at which pictures are read. By default 336, or the size that the model was taught at.
         device: By default a GPU if there is one.
         factors: Which level to give, by its number of factors: 32, 16 or 8 as shipped. By default the coarsest.
         names: Label each part by its name, in a fixed vocabulary. A model that you named or taught always does.
-        fast: Give nearly the same parts in a fraction of the time. Pictures are read at 9/14 of the size and in a lower
+        fast: Give nearly the same parts in a fraction of the time. Pictures are read at 6/7 of the size and in a lower
             precision, and DINOv2-small stands in for DINOv2-base. A taught model has only the lower precision.
         precision: Of the blocks: "fp32", "bf16", "fp16", or on a CPU "int8". By default "fp32"; with `fast`, "int8" on
             a CPU and "fp16" elsewhere.
