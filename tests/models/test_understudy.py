@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 from helpers import PHOTOS
+from PIL import Image
 
 from xtra_timm import PartPredictor
 from xtra_timm.models.loading import DEFAULT_MODEL
@@ -13,7 +14,8 @@ from xtra_timm.models.understudy import understudy_for
 from xtra_timm.parts.encode import Encoder
 from xtra_timm.parts.named.merging import name_factors, with_naming
 
-PHOTO = PHOTOS / "astronaut.jpg"
+# Without the helmet, which is of no clear kind, so that the two models give it different specialists.
+PHOTO = Image.open(PHOTOS / "astronaut.jpg").crop((0, 0, 400, 340))
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,7 @@ def base():
 
 def test_fast_gives_the_base_models_parts_without_running_its_blocks(base):
     expected, _, _ = parts = PartPredictor(base, 280, "cpu")(PHOTO)
-    person = parts.objects[0].mask  # the helmet is of no clear kind, and the two models give it different specialists
+    person = parts.objects[0].mask
     with base.blocks[0].register_forward_pre_hook(lambda *_: pytest.fail("the base model ran")):
         predictor = PartPredictor(base, 280, "cpu", fast=True)
         found = predictor(PHOTO).labels

@@ -10,7 +10,10 @@ from PIL import Image, ImageDraw, ImageOps
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.models.finder import finder_for
 from xtra_timm.parts import grouping, window
+from xtra_timm.parts.encode import View
+from xtra_timm.parts.grouping import Groups
 from xtra_timm.parts.islands import find_islands
+from xtra_timm.parts.objects import Inspection
 
 
 @pytest.fixture(scope="module")
@@ -133,3 +136,14 @@ def test_transformers_detector_and_sam(small):
     assert 0.6 < (refined == PartPredictor(small, 224)(picture).labels).mean() < 1 and refined[mask].any()
     with pytest.raises(XtraError, match="colour, sam"):
         PartPredictor(small, outline="sharp")
+
+
+@pytest.mark.parametrize(("bottom", "found"), [(80, []), (100, [1])])
+def test_a_closer_look_may_cut_an_object_only_at_the_pictures_own_edge(bottom, found):
+    def seen(box, numbers):
+        return Inspection(View(box, *[None] * 4), None, None, Groups(numbers, [1], [1], 1.0), None)
+
+    bust = np.zeros((10, 10), int)
+    bust[2:, 2:8] = 1
+    whole = seen((0, 0, 100, 100), bust)
+    assert seen((10, 10, 90, bottom), bust).groups_on(whole, 1) == found

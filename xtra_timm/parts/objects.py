@@ -25,7 +25,7 @@ from .window import Window, check_count
 
 WORTH_A_LOOK = 2.0  # how many times finer the patches of a closer look must be
 FINEST_SCALE = 1.5  # enlarging a picture further shows nothing new
-MAX_CUT = 0.4  # of a closer look's border. If the object lies on more, the look has not found its outline
+MAX_CUT = 0.5  # of a side of a closer look. If the object lies on more, the look has not found its outline
 SMALL = 0.04  # of the frame. A lone object that is larger costs no second pass
 WELL_PLACED = 40  # patches. With fewer, an object's box is first found by a rough look
 SCRAP = 4  # patches
@@ -67,8 +67,8 @@ class Inspection(NamedTuple):
         on_place = place[np.ix_(cells[1], cells[0])]
         members = [own for own in self.groups.kept if on_place[self.groups.numbers == own].mean() > 0.5]
         found = np.isin(self.groups.numbers, members)
-        border = np.concatenate([found[0], found[-1], found[:, 0], found[:, -1]])
-        return members if border.mean() <= MAX_CUT else []
+        sides = zip((found[:, 0], found[0], found[:, -1], found[-1]), self.view.box, earlier.view.box)
+        return [] if any(side.mean() > MAX_CUT and edge != outer for side, edge, outer in sides) else members
 
     def groups_filling(self, window: Window) -> list[int]:
         """Those whose joint box best matches the one that was given. What else the box holds is left out."""
