@@ -13,6 +13,8 @@ from .labels import looked_up, rough_argmax
 from .legend import Legend
 
 UNSURE = 0.3  # a part that scores less is unknown
+LEAST_NAMED = 0.25  # of an object. Its kind is unknown if it only looks alike, and lacks the parts
+FEW_PARTS = 2  # these may well cover less
 SMOOTHING = 0.7
 SHARPNESS = 8.0  # from scores to shares
 
@@ -49,8 +51,9 @@ class Namer:
     def __call__(self, patches: Tensor, own: np.ndarray) -> Naming:
         """From a view's patches `[h, w, D]`, and those `[h, w]` that are the object's."""
         kind, numbered = self.vocabulary.kind_of(patches[own]), [self.index_of[k] for k in range(self.count)]
+        unknown = Naming(None, torch.zeros(1, *own.shape), np.array([numbered], np.uint8))
         if kind is None:
-            return Naming(None, torch.zeros(1, *own.shape), np.array([numbered], np.uint8))
+            return unknown
         scores, words = self.vocabulary.scores(patches, kind)
         scores, table = scores.lerp(blur(scores[None])[0], SMOOTHING).cpu(), np.array([numbered] * len(words), np.uint8)
         for row, word in enumerate(words):
@@ -58,6 +61,9 @@ class Namer:
                 table[row, 1:] = self.index_of[word.value]
             else:
                 scores[row].clamp_(min=UNSURE)
+        is_named = np.array([word.value > 0 for word in words])
+        if is_named.sum() > FEW_PARTS and is_named[scores.argmax(dim=0).numpy()][own].mean() < LEAST_NAMED:
+            return unknown
         for word, factor in self.vocabulary.factor_words():
             if word.kind == kind:
                 table[:, factor] = self.index_of[word.value]
