@@ -65,9 +65,9 @@ def _label_strip(scores: Tensor, y: Tensor, labels: Tensor, children: Tensor | N
     Between two rows of scores, a label that wins at both ends wins all the way. Only the other pixels are computed.
     """
     rows, segment, lengths = y.long().unique_consecutive(return_inverse=True, return_counts=True)
-    ends = scores[:, torch.cat([rows, (rows + 1).clamp(max=scores.shape[1] - 1)])]
-    ends = ends[None].contiguous(memory_format=torch.channels_last)
-    ends = F.interpolate(ends, (2 * len(rows), labels.shape[1]), mode="bilinear")[0].permute(1, 2, 0).chunk(2)
+    narrow = scores[:, torch.cat([rows, (rows + 1).clamp(max=scores.shape[1] - 1)])]
+    narrow = narrow[None].contiguous(memory_format=torch.channels_last)
+    ends = F.interpolate(narrow, (2 * len(rows), labels.shape[1]), mode="bilinear")[0].permute(1, 2, 0).chunk(2)
     usual = None if above is None else above[lengths.cumsum(0) - lengths]
     choices = None if children is None or usual is None else F.embedding(usual.long(), children)
     best, at_bottom = (_best(end if choices is None else end.gather(2, choices), choices) for end in ends)
