@@ -148,12 +148,9 @@ def plot(entries: dict[str, Any]) -> None:
     figure, axes = plt.subplots(figsize=(6.4, 3.4), layout="constrained")
     for name, entry in entries.items():
         if isinstance(entry, dict) and {"seconds", "mean"} <= entry.keys():
-            point, is_slow = (entry["seconds"] / (EACH * len(KINDS)), entry["mean"]), "--fast" not in name
+            point = entry["seconds"] / (EACH * len(KINDS)), entry["mean"]
             axes.plot(*point, "o", color="tab:blue" if name in RUNS else "tab:grey")
-            place = (
-                {"xytext": (-7, 0), "ha": "right", "va": "center"} if is_slow else {"xytext": (0, -14), "ha": "left"}
-            )
-            axes.annotate(name, point, textcoords="offset points", **place)
+            axes.annotate(name, point, textcoords="offset points", xytext=(-7, 0), ha="right", va="center")
     axes.set(xscale="log", xlabel="Seconds for a photo, on one core", ylabel="Mean NMI of five kinds")
     axes.set_xticks([0.2, 0.5, 1, 2, 5], ["0.2", "0.5", "1", "2", "5"])
     axes.minorticks_off()

@@ -92,8 +92,11 @@ def test_results_are_searched_as_they_are(stored, xtra):
 def test_results_are_adopted_whole(stored, xtra):
     assert "Kept" not in xtra("parts", "photos/cat.png", *RERUN).err
     earlier, now = {name for name in visible(RELEASE / "results") if name.name != "search.html"}, set(visible("results"))
-    assert all(name.parts[0] == "crops" for name in earlier - now)  # of a part that was only a speck
-    assert all(name.parts[0] in ("objects", "gallery") or name.match("*objects.*") for name in now - earlier)
+    assert all(name.parts[0] == "crops" for name in earlier - now)
+    assert all(name.parts[0] in ("crops", "objects", "gallery") or name.match("*objects.*") for name in now - earlier)
+    for stem in ("cat", "more/turned", "twin.jpg", "twin.png"):  # the cut-outs follow the new labels
+        cut_out = {k for k in range(1, 8) if Path(f"crops/factor {k}/{stem}.crop.png") in now}
+        assert cut_out == set(np.unique(Image.open(f"results/{stem}.labels.png")).tolist()) - {0}
     predictor = PartPredictor(RERUN[RERUN.index("--model") + 1], RERUN[RERUN.index("--size") + 1])
     stored_labels = Image.open(RELEASE / "results" / "cat.labels.png")
     assert np.mean(unrefined(predictor, "photos/cat.png")[0] == stored_labels) > 0.999
