@@ -82,7 +82,7 @@ class _Colours(NamedTuple):
 
     @classmethod
     def of(cls, working: Image.Image) -> "_Colours":
-        planes = np.array(working.split()) / np.float32(255)
+        planes = to_tensor(working).contiguous().numpy()
         return cls(planes, _local_means(planes), _local_means(np.einsum("cyx,cyx->yx", planes, planes)[None])[0])
 
 
