@@ -118,7 +118,7 @@ def test_a_fast_predictor_pickles_and_starts_few_threads(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     before, predictor = threads(), PartPredictor(tiny(depth=12), 32, "cpu", fast=True)
     maps = predictor(PICTURES[0]).maps
-    assert threads() - before <= 8 + os.cpu_count()  # torch may start its own
+    assert threads() - before <= 8
     assert np.array_equal(pickle.loads(pickle.dumps(predictor))(PICTURES[0]).maps, maps)
 
 
