@@ -2,8 +2,8 @@
 
 Run it with the release first on the path, never with later code, and never over an existing folder:
 
-    git worktree add ../release a399a7e
-    PYTHONPATH=$PWD/../release:$PWD/tests/support python tests/released/make_fixtures.py tests/released/a399a7e
+    git worktree add ../release 9482157
+    PYTHONPATH=$PWD/../release:$PWD/tests/support python tests/released/make_fixtures.py tests/released/9482157
 """
 
 import contextlib
@@ -76,7 +76,12 @@ def write_run():
 
 
 def write_results():
-    xtra("parts photos -o results --model fitted --size 48 --arrays --csv --coco --crops")
+    xtra("parts photos -o results --model fitted --size 48 --arrays --csv --coco --crops --labelme --yolo")
+    xtra("parts photos/cat.png -o results --model fitted --size 48 --scale 10")
+    Path("boxes").mkdir()
+    Path("boxes/classes.txt").write_text("thing\n")
+    Path("boxes/cat.txt").write_text("0 .1 .1 .4 .1 .45 .9 .1 .8\n0 .6 .2 .9 .3 .9 .7 .6 .7\n")
+    xtra("parts photos/cat.png -o given --model fitted --size 48 --objects boxes --scale 5")
     xtra("search photos/cat.png --in results")
     xtra("parts photos/cat.png -o named --model taught --size 48 --csv")
     xtra("explain photos/cat.png -o explained --model classifier --size 32")
@@ -88,7 +93,7 @@ def write_results():
 def tag_outputs():
     x = timm.data.create_transform(112, crop_pct=1.0)(Image.open("photos/cat.png"))[None]
     outputs = {"vct_tiny.shapes_v2": probes.vct_outputs(timm.create_model("vct_tiny.shapes_v2", pretrained=True))}
-    for name in timm.list_pretrained("xtra_*.dinov2_v2"):
+    for name in timm.list_pretrained("xtra_*.dinov2_v3"):
         outputs[name] = probes.xtra_outputs(timm.create_model(name, pretrained=True), x)
     return outputs
 
@@ -103,5 +108,5 @@ if __name__ == "__main__":
         write_results()
         lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in outputs.items())
         Path("outputs.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        spare = shutil.ignore_patterns("cache", "pictures", "masks", "start", "longer", "concepts")
+        spare = shutil.ignore_patterns("cache", "pictures", "masks", "start", "longer", "concepts", "boxes")
         shutil.copytree(scratch, folder, ignore=spare)

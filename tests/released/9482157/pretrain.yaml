@@ -1,0 +1,20 @@
+batch_size: 8
+epochs: 1
+head_dim: 8
+head_hidden_dim: 16
+init: scratch
+keep_checkpoints: 1
+log_interval: 1
+lr: 0.01
+maps_teacher: fitted
+model: xtra_vit_small_patch16
+model_args:
+  depth: 3
+  embed_dim: 16
+  init_values: 1.0
+  num_heads: 2
+  patch_size: 8
+  pos_embed_grid: 4
+size: 32
+teacher: ema
+workers: 0
