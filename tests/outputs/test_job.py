@@ -3,7 +3,6 @@ import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from xtra_timm import PartPredictor, XtraError
 from xtra_timm.export import save_model
 from xtra_timm.io import manifest
 from xtra_timm.io.files import locked
-from xtra_timm.outputs import folder, sources
+from xtra_timm.outputs import catalogue, predictors
 from xtra_timm.parts.encode import Encoder
 
 
@@ -30,7 +29,7 @@ def listing(folder):
     return sorted(
         path.relative_to(folder).as_posix()
         for path in folder.rglob("*")
-        if path.is_file() and path.name != manifest.FILE and ".gallery." not in path.name
+        if path.is_file() and ".xtra-" not in str(path) and ".gallery." not in path.name
     )
 
 
@@ -94,8 +93,9 @@ def test_a_rerun_does_only_what_changed(parts, tmp_path):
     assert redone() == ["00", "01", "02"] and redone() == []
     save(figure(9)[0], files[1])
     (out / "02.overlay.jpg").unlink()
-    assert redone() == ["01", "02"]
-    assert len(redone("--arrays")) == len(redone("--size", 48)) == len(list(out.glob("*.npz"))) == 3
+    assert redone("--prune") == ["01"] and (out / "02.overlay.jpg").exists()
+    parts(tmp_path, "--arrays")
+    assert len(redone("--size", 48)) == len(list(out.glob("*.npz"))) == 3
     save_model(tiny(seed=1), tmp_path / "other")
     assert len(redone("--size", 48, "--model", f"local-dir:{tmp_path / 'other'}")) == 3
 
@@ -107,7 +107,7 @@ def test_an_interruption_leaves_whole_results(parts, tmp_path, monkeypatch, erro
 
     def failing(path):
         calls.append(path)
-        if len(calls) == 5:  # the second picture's overlay
+        if len(calls) == 7:  # the second picture's result
             raise error
         original(path)
 
@@ -146,7 +146,7 @@ def test_int8_gives_nearly_the_same_labels(small, parts, tmp_path):
 def test_ranks_share_the_pictures(parts, pictures, lively_name, tmp_path):
     flags = ("--model", lively_name, "--size", 32, "--csv")
     python("-m", "xtra_timm", "parts", pictures, "-o", tmp_path / "out", *flags, ranks=2)
-    assert {row.split(",")[0] for row in (tmp_path / "out" / "parts.csv").read_text().splitlines()[1:]} == {
+    assert {row.split(",")[0] for row in (tmp_path / "out" / "parts.csv").read_text("utf-8").splitlines()[1:]} == {
         path.name for path in pictures.iterdir()
     }
     assert (tmp_path / "out" / "index.html").read_text().count('"sure":') == 16
@@ -201,12 +201,13 @@ def test_overwrite_never_replaces_a_picture(parts, tmp_path):
     assert [photo.read_bytes() for photo in photos] == before
 
 
-def test_a_result_does_not_outlive_its_pictures_content(parts, tmp_path):
+def test_a_result_outlives_a_picture_that_is_damaged(parts, tmp_path):
     files = write_pictures(tmp_path / "in", 2)
     parts(tmp_path / "in")
+    before = stamps(tmp_path / "out")
     files[0].write_text("no longer a picture")
-    parts(tmp_path / "in", code=1)
-    assert set(stamps(tmp_path / "out")) == {"01.labels.png"}
+    assert "1 result(s) have lost their picture: 00.png" in parts(tmp_path / "in", code=1).err
+    assert stamps(tmp_path / "out") == before
 
 
 def test_a_second_run_in_one_folder_is_refused(parts, pictures, tmp_path):
@@ -236,19 +237,21 @@ def test_a_rerun_names_bad_files_again(parts, tmp_path):
     assert "3 picture(s), 2 already done." in parts(tmp_path).err
 
 
-def test_a_change_to_the_code_redoes_the_results(parts, pictures, monkeypatch):
-    parts(pictures / "00.png")
-    read_bytes = Path.read_bytes
-    monkeypatch.setattr(Path, "read_bytes", lambda path: read_bytes(path) + b"#" * (path.name == "labels.py"))
-    monkeypatch.setattr(folder, "method", folder.method.__wrapped__)
-    assert "already done" not in parts(pictures / "00.png").err
+def test_an_upgrade_redoes_nothing_until_asked(parts, pictures, tmp_path, monkeypatch):
+    parts(pictures / "00.png", "--csv", "--crops")
+    before = {path: path.stat().st_mtime_ns for path in (tmp_path / "out").rglob("*")}
+    monkeypatch.setattr(predictors, "__version__", "99.0")
+    assert "1 already done" in parts(pictures / "00.png").err
+    assert all(path.stat().st_mtime_ns == before[path] for path in before if path.name != manifest.FILE)
+    assert "already done" not in parts(pictures / "00.png", "--redo").err
+    assert '"version":"99.0"' in (tmp_path / "out" / manifest.FILE).read_text()
 
 
 def test_a_rerun_reads_only_the_new_pictures(parts, tmp_path, monkeypatch):
     write_pictures(tmp_path / "in", 2)
     parts(tmp_path / "in")
-    new, read, content_hash = save(figure(7)[0], tmp_path / "in" / "new.png"), [], sources.file_hash
-    monkeypatch.setattr(sources, "file_hash", lambda path: read.append(path) or content_hash(path))
+    new, read, content_hash = save(figure(7)[0], tmp_path / "in" / "new.png"), [], catalogue.content_hash
+    monkeypatch.setattr(catalogue, "content_hash", lambda path: read.append(path) or content_hash(path))
     parts(tmp_path / "in")
     assert read == [new] and (tmp_path / "out" / "index.html").read_text().count('"sure":') == 3
 
@@ -261,7 +264,7 @@ def test_a_rerun_takes_up_a_mask_that_has_become_a_photo(parts, tmp_path):
     assert "2 picture(s), 1 already done" in parts(tmp_path / "in").err
 
 
-def test_a_rerun_restores_every_file_and_forgets_a_deleted_picture(parts, lively_name, tmp_path):
+def test_a_rerun_restores_every_file_and_prunes_them_all(parts, lively_name, tmp_path):
     files, out, flags = write_pictures(tmp_path / "in", 2), tmp_path / "out", ("--model", lively_name)
     flags += ("--csv", "--crops", "--arrays")
     parts(tmp_path / "in", *flags)
@@ -272,6 +275,8 @@ def test_a_rerun_restores_every_file_and_forgets_a_deleted_picture(parts, lively
         assert listing(out) == whole, name
     files[1].unlink()
     parts(tmp_path / "in", *flags)
+    assert listing(out) == whole
+    assert "Removed 1 result(s)" in parts("--prune", *flags).err and len(os.listdir(out / catalogue.HIDDEN)) == 1
     assert (out / "index.html").read_text().count('"sure":') == 1 and not list(out.rglob("01*"))
 
 
@@ -289,7 +294,7 @@ def test_a_damaged_manifest_only_costs_time(parts, tmp_path, content):
     parts(photo)
     (out / manifest.FILE).write_text(content)
     (out / "index.html").write_text((out / "index.html").read_text() + "mine")
-    parts(photo)
+    assert "missing or damaged" in parts(photo).err
     assert listing(out) == ["00.labels.png", "00.objects.png", "00.overlay.jpg", "index.html", "index~new.html"]
     assert "1 already done" in parts(photo, "--overwrite").err and photo.exists()
     (out / manifest.FILE).write_text('{"format": 99}')

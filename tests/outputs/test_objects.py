@@ -35,7 +35,7 @@ def write_coco(names, boxes=BOXES):
 
 
 def table(name):
-    with open(f"out/{name}.csv", newline="") as file:
+    with open(f"out/{name}.csv", encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -47,8 +47,8 @@ def test_the_table_has_the_right_values(parts):
     parts("in", "--objects", "bars.json", "--scale", 10)
     wholes = [list(row.values())[1:] for row in table("objects") if not row["part"]]
     assert [",".join(row) for row in wholes] == [
-        "1,,,mm,4,4,1,0.0,7,1.5,200.0,10.0,30.0,1,0",
-        "2,,,mm,8,4,2,90.0,1,4,20.0,40.0,250.0,1,1",
+        "1,,,mm,4,4,1,0.0,7,1.5,200.0,10.0,30.0,1,0,",
+        "2,,,mm,8,4,2,90.0,1,4,20.0,40.0,250.0,1,1,cut by the frame",
     ]
     labels = np.array(Image.open("out/a.labels.png"))
     for row in (row for row in table("objects") if row["part"]):
@@ -68,6 +68,7 @@ def test_a_scale_stays_with_its_pictures(parts):
 
     assert lengths("in", "--scale", 10) == lengths("in") == ["4mm"]
     assert lengths("later") == ["4mm", "40px"] and lengths("later", "--scale", 20) == ["4mm", "2mm"]
+    assert lengths("later", "--scale", "none") == ["4mm", "40px"]
     for bad in ("0", "nan", "12,5"):
         assert "pixels in a millimetre" in parts("in", "--scale", bad, code=2).err
 
@@ -113,4 +114,4 @@ def test_mistakes_and_the_limit(parts, monkeypatch):
     assert "a.png: The picture has more objects than the limit of 255" in report and "1 refused" in report
     assert [path.name for path in Path("out").glob("*.labels.png")] == ["b.labels.png"]
     monkeypatch.setattr(window, "MAX_OBJECTS", 0)
-    assert "2 refused" in parts("in", code=1).err
+    assert "2 refused" in parts("in", "--objects", "auto", code=1).err

@@ -13,7 +13,7 @@ from xtra_timm import PartPredictor
 from xtra_timm.annotations.labels import read_labels
 from xtra_timm.io.discovery import find_pictures
 from xtra_timm.outputs.crops import folder_names
-from xtra_timm.outputs.tables import _run_lengths
+from xtra_timm.outputs.tables import _run_lengths, as_text
 from xtra_timm.parts.legend import Legend
 from xtra_timm.parts.regions import find_regions
 
@@ -34,7 +34,7 @@ def parts(xtra, named, tmp_path):
 
 
 def rows(folder):
-    with (folder / "parts.csv").open(newline="", encoding="utf-8") as file:
+    with (folder / "parts.csv").open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 
@@ -72,12 +72,20 @@ def test_every_output_agrees_with_the_labels_after_a_rerun(parts, named, tmp_pat
             assert np.array_equal(crop[crop[..., 3] > 0, :3], np.array(sample.load().picture)[found.mask(part)])
             assert not crop[crop[..., 3] == 0].any()
     assert not [row for row in rows(out) if row["part"].startswith("=")]
-    assert {path.name for path in out.glob("*/")} == {"crops", "gallery", "objects", "sub"}
+    assert {path.name for path in out.glob("*/")} == {".xtra-results", "crops", "gallery", "objects", "sub"}
 
     files[0].unlink()
-    parts("--size", 32)  # the tables and the cut-outs follow
+    parts("--size", 32, "--prune")  # the tables and the cut-outs follow
     assert {row["picture"] for row in rows(out)} == {"01.png", "sub/-1.jpg"}
     assert {path.name for path in (out / "crops").rglob("*.png")} == {"01.crop.png", "-1.crop.png"}
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("name", ["=1", " +1", "x;=2+5;.jpg", 'x;"@a', "x\t-1", "a\n=1"])
+def test_no_spreadsheet_finds_a_formula(name, separator):
+    cells = [cell for line in as_text(name).splitlines() for cell in line.split(separator)]
+    assert not any(cell.lstrip(' "').startswith(tuple("=+-@")) for cell in cells)
+    assert as_text(name).replace("'", "") == name and as_text("a-1;b=2.jpg") == "a-1;b=2.jpg"
 
 
 def test_a_name_is_one_plain_folder():
@@ -100,7 +108,7 @@ def test_pictures_of_one_name_are_told_apart_by_their_folders(xtra, named, tmp_p
     for file in files:
         xtra("parts", file.parent, "-o", tmp_path / "out", "--model", named, "--size", 48, "--coco")
     assert [image["file_name"] for image in COCO(tmp_path / "out/coco.json").imgs.values()] == [
-        "day1/a.png",
+        "a.png",
         "day2/a.png",
     ]
     taken_back = read_labels(tmp_path / "out/coco.json", find_pictures([file.parent for file in files]))

@@ -3,14 +3,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
-from helpers import figure, save, tiny, write_pictures
+from helpers import SMALL, figure, save, tiny, write_pictures
 from PIL import Image
 
 from xtra_timm import PartPredictor
-from xtra_timm.export import save_model
 from xtra_timm.models.fingerprint import fingerprint
 from xtra_timm.models.loading import open_model
+from xtra_timm.outputs import predictors
 
 
 @pytest.fixture
@@ -56,9 +55,10 @@ def test_it_follows_the_pictures(xtra, parts, files):
     files[1].unlink()
     save(figure(8)[0], files[2])
     new = save(figure(9)[0], files[0].with_name("new.png"))
-    assert set(hits(xtra("search", new, "--in", "out"))) == {files[0], *files[3:]}
-    parts()
-    assert not Path("out/search.html").exists()
+    lost = {Path("out/01.overlay.jpg"), Path("out/02.overlay.jpg")}
+    assert set(hits(xtra("search", new, "--in", "out"))) == {files[0], *lost, *files[3:]}
+    parts("--prune")
+    assert Path("out/search.html").exists()
     assert set(hits(xtra("search", new, "--in", "out"))) == {files[0], *files[2:], new}
 
 
@@ -80,8 +80,15 @@ def test_a_model_is_known_by_what_it_computes(xtra, refused, parts, files, tiny_
     before = fingerprint(model)
     model.mixing.__class__ = type("Renamed", (type(model.mixing),), {})
     assert fingerprint(model) == before and fingerprint(tiny(act_layer="quick_gelu")) != fingerprint(tiny())
-    with torch.no_grad():
-        model.patch_embed.proj.weight *= 1 + 2e-7  # as another machine rounds it
-    save_model(model, "rounded")
-    assert len(hits(xtra("search", files[0], "--in", "out", "--model", "rounded"))) == 6
+    os.rename("model", "moved")
+    assert "--model" in refused("search", files[0], "--in", "out")
+    assert len(hits(xtra("search", files[0], "--in", "out", "--model", "moved"))) == 6
     assert "--model" in refused("search", files[0], "--in", "out", "--model", tiny_name)
+
+
+def test_a_tag_is_one_model_however_a_machine_rounds_it(xtra, files, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(predictors, "fingerprint", lambda model: "as another machine has it")
+        xtra("parts", files[0], "-o", "out", "--model", SMALL, "--size", 32)
+    assert "1 already done" in xtra("parts", *files[:2], "-o", "out").err
+    assert len(hits(xtra("search", files[0], "--in", "out"))) == 2

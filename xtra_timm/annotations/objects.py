@@ -56,15 +56,18 @@ class GivenObjects:
         if absent := [found.path for found in pictures if os.fspath(found.path) not in self._objects]:
             warn(f"{len(absent)} picture(s), such as {absent[0]}, are not in {path}, and so have no objects.")
 
+    def file_of(self, picture: str) -> Path | None:
+        return Path("given") if os.fspath(Path(picture)) in self._objects else None
+
     def count(self, picture: str) -> int:
         return len(self._objects.get(os.fspath(Path(picture)), (None, []))[1])
 
-    def masks(self, picture: str) -> Iterator[tuple[np.ndarray, bool]]:
+    def masks(self, picture: str) -> Iterator[tuple[int, np.ndarray, bool]]:
         """Each object's pixels `[H, W]` in the upright picture, and whether those are its outline and not its box."""
         sample, groups = self._objects.get(os.fspath(Path(picture)), (None, []))
-        for shapes in groups:
+        for number, shapes in enumerate(groups, 1):
             assert sample is not None
             outlines = [shape for shape in shapes if shape.kind != "box" and not shape.is_rectangle]
             mask = functools.reduce(np.bitwise_or, map(sample.shape_pixels, outlines or shapes)).view(bool)
             if mask.any():
-                yield mask, bool(outlines)
+                yield number, mask, bool(outlines)

@@ -19,7 +19,7 @@ from .files import PARTIAL_PREFIX, check_writable, is_empty, partial_path, sync,
 
 FILE = ".xtra-manifest"
 JOURNAL = ".xtra-journal-"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Entry(NamedTuple):
@@ -149,6 +149,12 @@ class Manifest:
             return False
         if entry.path != name and self._place(name, entry.sha256) != entry.path:
             return False
+        return self.is_intact(name)
+
+    def is_intact(self, name: str) -> bool:
+        """As `is_ours`, but a file that has not been touched is not read."""
+        if (entry := self.entries.get(name)) is None:
+            return False
         if not entry.signature or signature(os.path.join(self.folder, entry.path)) != entry.signature:
             if not self.is_ours(name):
                 return False
@@ -170,7 +176,7 @@ class Manifest:
             return False
         if self.overwrite and path == name:
             return True
-        return place.is_file() and (not place.stat().st_size or (sha256 is not None and file_hash(place) == sha256))
+        return place.is_file() and sha256 is not None and file_hash(place) == sha256
 
     def _place(self, name: str, sha256: str) -> str:
         """The name itself, or else such as parts~new.csv and bird~new2.labels.png."""

@@ -1,6 +1,7 @@
 """Results as LabelMe and YOLO keep their labels: one file for each picture."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,12 @@ def write_yolo(path: Path, result: Result) -> None:
 def write_yolo_objects(path: Path, result: Result) -> None:
     """YOLO's lines have no room for it, so each line here is the object of the same line there."""
     path.write_text("".join(f"{region.object}\n" for region in result.regions()), encoding="ascii", newline="\n")
+
+
+def classes_of(names: Sequence[str], meaning: str) -> dict[str, Any]:
+    """What YOLO's class numbers stand for. A name says it, but "factor 3" is another part in each model."""
+    is_unnamed = tuple(names) == Legend.unnamed(len(names)).names
+    return {"names": list(names), "meaning": meaning if is_unnamed else None}
 
 
 def write_yolo_names(path: Path, legend: Legend) -> None:

@@ -20,9 +20,10 @@ from ..parts.decode import Levels
 from ..parts.legend import Legend
 from ..parts.predictor import PartPredictor
 from . import gallery
-from .folder import report_kept, settings_of
+from .folder import report_kept
 from .pages import link
-from .sources import MAX_STEM_BYTES
+from .predictors import settings_of
+from .stems import MAX_STEM_BYTES
 from .stored import open_results
 
 PAGE = "explain.html"

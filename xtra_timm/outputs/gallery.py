@@ -12,7 +12,7 @@ from PIL import Image
 from ..io.progress import progress
 from ..layers.vocabulary import UNKNOWN
 from ..parts.legend import Legend
-from .label_file import Details, Result, grey_png, key_of
+from .label_file import Details, Result, grey_png, key_of, open_png
 from .pages import in_base64, link, render
 
 PAGE = "index.html"
@@ -49,34 +49,33 @@ def write_photo(file: Path | io.BytesIO, picture: Image.Image) -> None:
     picture.save(file, "JPEG", quality=85, comment=b"")
 
 
-def write_script(path: Path, result: Result) -> None:
-    details = result.details()
+def _sketches(details: Details) -> dict[str, Any]:
     objects = details.arrays["sketch_objects"].tobytes() if "sketch_objects" in details.arrays else None
-    path.write_text(f"sketches({json.dumps(sketches_of(details.sketches, objects, details.object_kinds))})\n")
+    return sketches_of(details.sketches, objects, details.object_kinds)
 
 
-def _labels_shown(details: Details) -> list[list[int]]:
-    if "shown" in details.facts:
-        return details.facts["shown"]
-    return [np.setdiff1d(np.asarray(Image.open(io.BytesIO(sketch))), [0]).tolist() for sketch in details.sketches]
+def write_script(path: Path, result: Result) -> None:
+    path.write_text(f"sketches({json.dumps(_sketches(result.details()))})\n")
+
+
+def _has_legends_colours(details: Details) -> bool:
+    """The page tells the parts in a label file by their colours."""
+    legend, palette = details.legend, open_png(details.arrays["labels"].tobytes()).getpalette()
+    return palette is not None and np.array_equal(np.reshape(palette, (-1, 3))[list(legend.values)], legend.colours)
 
 
 def item_of(result: Result, folder: Path) -> Item:
     details, (width, height) = result.details(), result.size()
-    has_legends_colours = "legends" in details.facts and max(details.legend.values) <= 255
-    kinds = {details.object_kinds.get(number, UNKNOWN) for number in details.facts.get("objects", [])}
+    is_sharp = width * height <= MAX_SHARP and _has_legends_colours(details)
+    kinds = {details.object_kinds.get(number, UNKNOWN) for number in details.facts["objects"]}
     return {
         "name": result.name,
-        "photo": link(result.photo or result.overlay, folder),
-        "labels": link(result.labels, folder) if has_legends_colours and width * height <= MAX_SHARP else None,
+        "photo": result.photo and link(result.photo, folder),
+        "labels": link(result.labels, folder) if result.labels and is_sharp else None,
         "sure": sureness(details.maps),
-        "has": _labels_shown(details),
+        "has": details.facts["shown"],
         "kinds": sorted(kinds) if details.legends[-1].kinds else [],
-    } | (
-        {"script": link(result.script, folder)}
-        if result.script
-        else {"sketches": sketches_of(details.sketches, None, {})}
-    )
+    } | ({"script": link(result.script, folder)} if result.script else {"sketches": _sketches(details)})
 
 
 def inline_item(name: str, sketches: Sequence[np.ndarray], maps: np.ndarray, kinds: Mapping[int, str]) -> Item:
@@ -123,9 +122,19 @@ def write_page(
         file.writelines(render("gallery.html", title=title, page=page, items=items, order=order, unread=unread))
 
 
-def write_gallery(path: Path, results: Sequence[Result], folder: Path, title: str, unread: Sequence[str]) -> None:
+def write_gallery(
+    path: Path,
+    results: Sequence[Result],
+    folder: Path,
+    title: str,
+    unread: Sequence[str],
+    checks: Mapping[str, Sequence[str]],
+) -> None:
+    """`checks` says, by their names, why some pictures should be looked at. Those come first."""
     if not results:
         return write_page(path, title, [], [], unread=unread)
-    newest = max(results, key=lambda result: result.photo is not None).details()
-    items = (item_of(result, folder) for result in progress(results, "Gallery"))
-    write_page(path, title, newest.legends, items, level=newest.facts["level"], written=newest.legend, unread=unread)
+    newest = max(results, key=lambda result: result.objects).details()
+    ordered = progress(sorted(results, key=lambda result: result.name not in checks), "Gallery")
+    items = (item_of(each, folder) | ({"check": checks[each.name]} if each.name in checks else {}) for each in ordered)
+    options: dict[str, Any] = {"level": newest.facts["level"], "written": newest.legend, "unread": unread}
+    write_page(path, title, newest.legends, items, order="To check first" if checks else "By name", **options)

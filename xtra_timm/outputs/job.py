@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -9,35 +10,27 @@ from typing import Any
 
 import torch
 
-from ..annotations.objects import GivenObjects, digest_of_labels
-from ..annotations.records import Reading as LabelReading
 from ..errors import TooManyObjects, UnreadablePicture, XtraError, some
-from ..io.discovery import Found, find_pictures
+from ..io.discovery import find_pictures
 from ..io.flow import ahead, worker_pool
-from ..io.manifest import Manifest
-from ..io.pictures import content_hash, load_picture
-from ..io.progress import progress, say, warn
-from ..models.device import resolve_device
-from ..models.loading import ModelSource, is_registered, lasting_name, open_model, public_name
+from ..io.manifest import Manifest, digest
+from ..io.pictures import load_picture
+from ..io.progress import in_threads, progress, say, warn
 from ..parts.encode import Prepared
+from ..parts.legend import Legend
 from ..parts.predictor import PartPredictor, Reading
-from ..parts.window import check_count, window_around
 from ..training import ranks
-from . import crops, gallery
-from .folder import DRAFTS, KINDS, OBJECTS, ResultFolder, extras_of, report_kept, settings_of
-from .sources import LABELS, Source, give_names
-from .stored import is_same_model, open_results
+from . import gallery
+from .catalogue import PictureRecord
+from .folder import KINDS, ResultFolder, report_kept
+from .label_file import unpack_windows
+from .picture_files import PictureFiles, remove_outdated
+from .plan import Plan, Request
+from .predictors import Predictors
+from .stored import open_results
 
 MAX_WORKERS = 8  # by default, as each may hold a large picture
-CAUSES = {"method": "the version of xtra-timm", "weights": "the model", "size": "the size", "factors": "the level"}
-CAUSES |= {"objects": "--objects", "outline": "--outline", "names": "--names"}
-
-
-def _rank_device(device: str | None) -> torch.device:
-    resolved = resolve_device(device)
-    if resolved.type == "cuda" and resolved.index is None and "LOCAL_RANK" in os.environ:
-        return resolve_device(f"cuda:{os.environ['LOCAL_RANK']}")
-    return resolved
+UNREADABLE, REFUSED = "cannot be read", "has too many objects"
 
 
 def _default_workers(device: torch.device) -> int:
@@ -47,192 +40,177 @@ def _default_workers(device: torch.device) -> int:
     return max(1, min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), MAX_WORKERS))
 
 
-def _without_random_start(model: str) -> ModelSource:
-    """That saves a shipped model a second. timm records the argument, so such a model must not reach a user."""
-    return open_model(model, weight_init="skip").model if model.startswith("xtra_") and is_registered(model) else model
+def _reported(record: PictureRecord, error: XtraError) -> str:
+    is_refused = isinstance(error, TooManyObjects)
+    say(f"{record.path}: " * is_refused + str(error))
+    return REFUSED if is_refused else UNREADABLE
 
 
-def _prepare(predictor: PartPredictor, path: str, given: GivenObjects | None) -> Prepared:
-    picture = load_picture(path)
-    if given is None:
-        return predictor.encoder.prepare(picture)
-    check_count(given.count(path))
-    return predictor.encoder.prepare(picture, [window_around(*each) for each in given.masks(path)])
+class Work:
+    """One rank's share.
 
+    Attributes:
+        problems: By its record's key, why a picture has failed.
+    """
 
-def _update(
-    output: ResultFolder, predictor: PartPredictor, sources: Sequence[Source], given: GivenObjects | None, workers: int
-) -> dict[str, str]:
-    """Bring these pictures' files up to date. Returns "kept", "failed" or "refused" for each stem not made anew."""
-    outcomes = {}
+    def __init__(self, folder: ResultFolder, extras: Collection[str]) -> None:
+        self.folder, self.extras = folder, extras
+        self.problems: dict[str, str] = {}
+        self._legends: dict[str, Legend] = {}
 
-    def fail(source: Source, error: XtraError) -> None:
-        is_refused = isinstance(error, TooManyObjects)
-        say(f"{source.path}: " * is_refused + str(error))
-        outcomes[source.stem] = "refused" if is_refused else "failed"
+    def _files(self, record: PictureRecord) -> PictureFiles:
+        return PictureFiles(self.folder, record, self.extras, self._legends)
 
-    def load(source: Source) -> Prepared | None:
-        try:
-            if not output.is_current(source):
-                return _prepare(predictor, source.path, given)
-            output.save_crops(source)
-            outcomes[source.stem] = "kept"
-        except (UnreadablePicture, TooManyObjects) as error:
-            fail(source, error)
-        return None
+    def complete(self, records: Sequence[PictureRecord]) -> None:
+        """Write the files that current results lack."""
 
-    def save(item: tuple[Source, Prepared, Reading]) -> None:
-        source, prepared, reading = item
-        output.save(source, prepared, predictor.finish(prepared, reading), predictor.level)
-        output.save_crops(source)
-
-    def through_model(loaded: Iterable[tuple[Source, Prepared | None]]) -> Iterator[tuple[Source, Prepared, Reading]]:
-        stale = ((source, prepared) for source, prepared in loaded if prepared is not None)
-        for source, prepared, scan in predictor.scan(stale):
+        def update(record: PictureRecord) -> None:
             try:
-                yield source, prepared, predictor.read(prepared, scan)
-            except TooManyObjects as error:
-                fail(source, error)
+                self._files(record).update()
+            except UnreadablePicture as error:
+                self.problems[record.key] = _reported(record, error)
 
-    def all_steps(source: Source) -> None:
-        for item in through_model([(source, load(source))]):
-            save(item)
+        # A thread costs more than these few looks at the disk.
+        in_threads(update, [record for record in records if not self._files(record).are_current()], "Files")
 
-    # A thread costs more than these few looks at the disk.
-    outcomes |= {source.stem: "kept" for source in sources if output.is_current(source) and output.has_crops(source)}
-    sources = [source for source in sources if source.stem not in outcomes]
-    workers, limit = max(1, min(workers, len(sources))), workers + predictor.batch_size
-    # Cores gain far more from a picture each than from sharing one. A GPU is fed by one thread, in batches.
-    is_side_by_side = predictor.device.type == "cpu" and predictor.batch_size == 1
-    cores_each = max(1, torch.get_num_threads() // workers) if is_side_by_side else 1
-    with worker_pool(workers, cores_each) as pool, closing(progress(sources, "Parts")) as counted:
-        if is_side_by_side:
-            work: Iterable[Any] = zip(counted, ahead(pool, all_steps, sources, limit))
-        else:
-            loaded = zip(counted, ahead(pool, load, sources, limit))
-            work = ahead(pool, save, through_model(loaded), limit)
-        for _ in work:
-            pass
-    return outcomes
-
-
-def _plan(
-    output: ResultFolder, pictures: Sequence[Found], scale: float | None
-) -> tuple[list[Source], list[Source], list[Source]]:
-    """The pictures to bring up to date, those that cannot be reached, and the named ones that cannot be opened."""
-    manifest = output.manifest
-    named, here, away = output.sources.with_named(pictures)
-    for source in named:
-        source.scale = scale or source.scale
-    away = [source for source in away if manifest.path(source.stem + LABELS).exists()]
-    if output.sources.gone:
-        say(f"{output.sources.gone} picture(s) are gone or have changed, so their results will be removed.")
-    unopened = [source for source in named if not source.sha256]
-    for source in unopened:
+    def _prepare(self, predictor: PartPredictor, record: PictureRecord) -> Prepared | None:
+        manifest, windows = self.folder.manifest, None
         try:
-            content_hash(Path(source.path))
+            if record.objects is not None:
+                if not manifest.is_intact(record.objects):
+                    raise UnreadablePicture(f"The objects given for {record.path} are lost. Give --objects again.")
+                windows = unpack_windows(manifest.path(record.objects).read_bytes())
+            return predictor.encoder.prepare(load_picture(record.path), windows)
         except UnreadablePicture as error:
-            say(str(error))
-    earlier = [manifest.entries[source.stem + LABELS].made_from for source in here]
-    if changed := [made for made in earlier if made != {"picture": made["picture"], **output.settings}]:
-        differing = {key for key, value in output.settings.items() if changed[0].get(key) != value}
-        cause = next((word for key, word in CAUSES.items() if key in differing), "a setting")
-        say(f"{len(changed)} other picture(s) in {manifest.folder} will be done again, as {cause} differed.")
-    sources = [source for source in named if source.sha256] + here
-    give_names(sources, {source.name: source.stem for source in away})
-    return sources, away, unopened
+            self.problems[record.key] = _reported(record, error)
+            return None
+
+    def predict(
+        self, predictor: PartPredictor, records: Sequence[PictureRecord], made: dict[str, Any], workers: int
+    ) -> None:
+        """`made` is what all these results are made from."""
+
+        def load(record: PictureRecord) -> Prepared | None:
+            return self._prepare(predictor, record)
+
+        def save(item: tuple[PictureRecord, Prepared, Reading]) -> None:
+            record, prepared, reading = item
+            own = made | {"picture": record.sha256, "objects": record.objects}
+            self._files(record).save(prepared, predictor.finish(prepared, reading), predictor.level, own)
+
+        def through_model(loaded: Iterable[tuple[PictureRecord, Prepared | None]]) -> Iterator[Any]:
+            for record, prepared, scan in predictor.scan((r, each) for r, each in loaded if each is not None):
+                try:
+                    yield record, prepared, predictor.read(prepared, scan)
+                except TooManyObjects as error:
+                    self.problems[record.key] = _reported(record, error)
+
+        def all_steps(record: PictureRecord) -> None:
+            for item in through_model([(record, load(record))]):
+                save(item)
+
+        workers, limit = max(1, min(workers, len(records))), workers + predictor.batch_size
+        # Cores gain far more from a picture each than from sharing one. A GPU is fed by one thread, in batches.
+        is_side_by_side = predictor.device.type == "cpu" and predictor.batch_size == 1
+        cores_each = max(1, torch.get_num_threads() // workers) if is_side_by_side else 1
+        with worker_pool(workers, cores_each) as pool, closing(progress(records, "Parts")) as counted:
+            if is_side_by_side:
+                work: Iterable[Any] = zip(counted, ahead(pool, all_steps, records, limit))
+            else:
+                loaded = zip(counted, ahead(pool, load, records, limit))
+                work = ahead(pool, save, through_model(loaded), limit)
+            for _ in work:
+                pass
 
 
-def _still_valid(output: ResultFolder, predictor: PartPredictor, away: Sequence[Source]) -> list[Source]:
-    """Those results of unreachable pictures that are whole, and have the same parts as the others."""
-    manifest, valid = output.manifest, []
-    same_model = {output.settings["weights"]: True, None: False}
-    for source in away:
-        made_from = manifest.entries[source.stem + LABELS].made_from
-        if (weights := made_from.get("weights")) not in same_model:
-            same_model[weights] = is_same_model(predictor.model, weights)
-        same_parts = same_model[weights] and all(
-            made_from.get(key) == output.settings[key] for key in ("factors", "names")
-        )
-        names = [name for name in (source.stem + LABELS, source.stem + OBJECTS) if name in manifest.entries]
-        if same_parts and all(manifest.is_current(name, made_from) for name in names):
-            valid.append(source)
-    if away:
-        folders = some(sorted({source.root for source in away}), 3)
-        warn(f"{len(away)} picture(s) in {folders} cannot be reached. Their results stay until you delete their files.")
-    if len(valid) < len(away):
-        warn(f"{len(away) - len(valid)} of those are edited or have other parts, and are left out of the tables.")
-    return valid
+def _groups(plan: Plan) -> list[tuple[list[str], dict[str, Any]]]:
+    """The keys of the records that share a predictor, and what their results will be made from."""
+    groups = defaultdict(list)
+    for record in plan.stale:
+        groups[digest(record.flags)].append(record)
+    return [([record.key for record in group], plan.will_be_made(group[0])) for group in groups.values()]
 
 
-def _check_extras(manifest: Manifest, extras: Collection[str]) -> None:
-    if (manifest.folder / gallery.FOLDER).is_file():
-        raise XtraError(f"{manifest.folder / gallery.FOLDER} is a file, and the gallery needs that name for a folder.")
-    for name, kind in {crops.FOLDER: "crops", crops.OBJECTS: "crops", **{kind: kind for kind in DRAFTS}}.items():
-        if kind in extras and (manifest.folder / name).is_file():
-            raise XtraError(f"{manifest.folder / name} is a file, and --{kind} needs that name for a folder.")
+def _note_problems(plan: Plan, problems: dict[PictureRecord, str]) -> None:
+    """For the gallery. A note lasts until its file is read, or has gone."""
+    catalogue = plan.catalogue
+    for record in plan.named:
+        catalogue.problems.pop(catalogue.place(record.path), None)
+    for record, problem in problems.items():
+        catalogue.problems[catalogue.place(record.path)] = f"{record.name or record.relative} {problem}."
+    catalogue.problems = {at: text for at, text in catalogue.problems.items() if os.path.lexists(os.path.join(*at))}
+
+
+def _report(plan: Plan, listed: Sequence[PictureRecord], done: Sequence[PictureRecord]) -> None:
+    manifest, catalogue = plan.manifest, plan.catalogue
+    report_kept(manifest, *KINDS)
+    if empty := [record.name for record in done if not manifest.entries[record.result_name].note["objects"]]:
+        warn(f"No object was found in {len(empty)} picture(s): {some(empty, 20)}.")
+    if "measures" in plan.extras and 0 < len(bare := [each.name for each in listed if not each.scale]) < len(listed):
+        warn(f"{len(bare)} picture(s) have no --scale, so their rows are in pixels: {some(bare, 5)}.")
+    absent = set(plan.others) - set(listed)
+    if names := sorted(each.name for each in absent if catalogue.place(each.path) not in catalogue.problems):
+        warn(f"{len(names)} picture(s) are not in the tables until you name them again: {some(names, 5)}.")
+    if plan.lost:
+        names = sorted(record.name for record in plan.lost)
+        say(f"{len(names)} result(s) have lost their picture: {some(names, 5)}. They stay until you pass --prune.")
+
+
+def _finish(plan: Plan, problems: dict[PictureRecord, str]) -> None:
+    folder, manifest = plan.folder, plan.manifest
+    done = [record for record in plan.named if record not in problems]
+    _note_problems(plan, problems)
+    remove_outdated(folder, done)
+    listed = folder.with_results(plan.meaning)
+    folder.describe(listed, plan.extras)
+    del manifest.facts["pending"]
+    plan.catalogue.save()
+    _report(plan, listed, done)
+    kept = len(set(done) - set(plan.stale))
+    failed, refused = map(list(problems.values()).count, (UNREADABLE, REFUSED))
+    summary = f"{len(listed)} picture(s)" + f", {kept} already done" * (kept > 0)
+    summary += f"; {failed} unreadable" * (failed > 0) + f"; {refused} refused" * (refused > 0)
+    say(summary + f". Open {manifest.path(gallery.PAGE)}" * bool(listed))
 
 
 def write_parts(
     inputs: Sequence[str],
-    folder: Path,
+    out: Path,
+    request: Request,
     *,
-    model: str,
-    device: str | None,
-    workers: int | None,
-    extras: Collection[str],
-    overwrite: bool,
-    scale: float | None = None,
-    objects: Path | None = None,
-    reading: LabelReading | None = None,
-    **options: Any,
+    model: str | None = None,
+    device: str | None = None,
+    batch_size: int | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
 ) -> int:
-    """Add pictures to a folder of results, and bring all of it up to date. Returns how many failed.
-
-    `extras` are among `EXTRAS`. `scale` is that of the pictures named now, in pixels for a millimetre. `objects` holds
-    their boxes or masks, which are read as `reading` says. `options` are the other arguments of `PartPredictor`.
-    """
-    with ranks.locked_by_first(folder), ranks.joined_on_cpu():
-        pictures = find_pictures(inputs) if ranks.rank() == 0 else []  # before a model is downloaded for them
-        place = _rank_device(device or ("cpu" if options.get("precision") == "int8" else None))
-        predictor = PartPredictor(_without_random_start(model), device=place, **options)
-        if (count := len(predictor.legend.names)) > 256:
-            raise XtraError(f"A palette PNG holds 256 labels, and this level has {count} factors.")
-        settings, plan, given = settings_of(predictor), None, None
-        if objects is not None:
-            settings["objects"] = digest_of_labels(objects, reading)
+    """Bring the named pictures' results up to date, in a folder that may hold others. Returns how many failed."""
+    with ranks.locked_by_first(out), ranks.joined_on_cpu():
+        shared = None
         if ranks.rank() == 0:
-            manifest = open_results(folder, overwrite)
-            output = ResultFolder(manifest, settings, extras_of(manifest, extras))
-            _check_extras(manifest, output.extras)
-            sources, away, unopened = _plan(output, pictures, scale)
-            if objects is not None:
-                given = GivenObjects(objects, [Found(Path(s.path), Path(s.relative)) for s in sources], reading)
-            manifest.facts = {"model": lasting_name(model, folder), "typed_model": public_name(model), **settings}
-            manifest.save()
-            manifest.sweep()
-            plan = sources, settings, output.extras, given
-        sources, settings, extras, given = ranks.from_all(plan)[0]
+            pictures = find_pictures(inputs) if inputs else []
+            folder = ResultFolder(open_results(out, overwrite))
+            models = Predictors(folder.manifest, model, device, batch_size)
+            plan = Plan(folder, pictures, request, models)
+            plan.commit()
+            problems = {record: _reported(record, error) for record, error in plan.errors.items()}
+            shared = _groups(plan), plan.extras, models.device
+        groups, extras, device = ranks.from_all(shared)[0]
         if ranks.rank() > 0:
-            output = ResultFolder(Manifest(folder, overwrite), settings, extras)
-        own = sources[ranks.rank() :: ranks.world_size()]
-        by_rank = ranks.from_all(_update(output, predictor, own, given, workers or _default_workers(place)))
+            folder = ResultFolder(Manifest(out, overwrite))
+            models = Predictors(folder.manifest, model, device, batch_size)
+        work, records = Work(folder, extras), folder.catalogue.records
+        for keys, made in groups:
+            if own := [records[key] for key in keys[ranks.rank() :: ranks.world_size()]]:
+                predictor = models[own[0].flags]
+                work.predict(predictor, own, made, workers or _default_workers(predictor.device))
+        if ranks.rank() == 0:
+            stale = set(plan.stale)
+            work.complete([record for record in plan.named if record not in stale])
+        by_rank = ranks.from_all(work.problems)
         if ranks.rank() > 0:
             return 0  # a failure here would make torchrun stop the first rank before it writes the gallery
-
-        manifest.replay()
-        outcomes = {stem: outcome for outcomes in by_rank for stem, outcome in outcomes.items()}
-        done = [source for source in sources if outcomes.get(source.stem, "kept") == "kept"]
-        listed = [*done, *_still_valid(output, predictor, away)]
-        title = f"{len(listed)} pictures, {public_name(model)}, size {predictor.size}" + ", fast" * predictor.fast
-        reasons = {"failed": "cannot be read", "refused": "has too many objects"}
-        unread = [f"{source.relative} {reasons['failed']}." for source in unopened]
-        unread += [f"{s.name} {reasons[outcomes[s.stem]]}." for s in sources if outcomes.get(s.stem) in reasons]
-        output.finish(done, away, listed, title, sorted(unread))
-    report_kept(manifest, *KINDS)
-    kept, failed, refused = map(list(outcomes.values()).count, ("kept", "failed", "refused"))
-    failed += len(unopened)
-    summary = f"{len(listed)} picture(s)" + f", {kept} already done" * (kept > 0)
-    summary += f"; {failed} unreadable" * (failed > 0) + f"; {refused} refused" * (refused > 0)
-    say(summary + f". Open {manifest.path(gallery.PAGE)}" * bool(listed))
-    return failed + refused
+        folder.manifest.replay()
+        problems |= {records[key]: problem for each in by_rank for key, problem in each.items()}
+        _finish(plan, problems)
+    return len(problems)

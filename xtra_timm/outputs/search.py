@@ -22,43 +22,46 @@ from ..parts.decode import level_of
 from ..parts.legend import Legend
 from ..parts.predictor import PartPredictor, Prediction
 from . import gallery
-from .folder import contents, report_kept, result_of
-from .label_file import DAMAGE, Result, key_of
+from .catalogue import meaning_of
+from .folder import ResultFolder, report_kept
+from .label_file import Result, key_of
 from .pages import in_base64
-from .sources import LABELS, Sources
-from .stored import is_same_model, open_results
+from .predictors import Predictors
+from .stored import open_results
 
 PAGE = "search.html"
 WHOLE = -1  # the row of CLS among a result's vectors
-COMPARABLE = ("weights", "factors")
 
 
 class Hit(NamedTuple):
     similarity: float
-    path: Path  # the picture; or its overlay, if the picture cannot be reached
+    path: Path  # the picture; or its overlay, if the picture is not here
     result: Result
+    is_here: bool
 
 
 class Index:
-    """The results of a folder's model. Each part's vectors are gathered once, and kept until the results change."""
+    """A folder's results. Each part's vectors are gathered once, and kept until the results change."""
 
     def __init__(self, manifest: Manifest, writable: bool) -> None:
-        self.manifest, self.writable, self.sources = manifest, writable, Sources(manifest)
-        made_from = (manifest.entries[source.stem + LABELS].made_from for source in self.sources.all)
-        same = [all(made.get(key) == manifest.facts[key] for key in COMPARABLE) for made in made_from]
-        listed = [source for source, is_same in zip(self.sources.all, same) if is_same]
-        self.listed = sorted(listed, key=lambda source: source.name.split("/"))
-        self.made_from = {"results": contents(manifest, self.listed)}
-        if len(listed) < len(same):
-            warn(f"{len(same) - len(listed)} result(s) are from another model or level, and are left out.")
+        self.manifest, self.writable, self.folder = manifest, writable, ResultFolder(manifest)
+        whole = self.folder.with_results()
+        if not whole:
+            raise XtraError(f"{manifest.folder} holds no results that can be searched. Write them with `xtra parts`.")
+        made = [self.folder.made(record) for record in whole]
+        self.made = next((each for each in made if each["weights"] == manifest.facts.get("weights")), made[0])
+        self.listed = self.folder.with_results(meaning_of(self.made))
+        self.made_from = {"results": self.folder.contents(self.listed)}
+        if left_out := len(self.folder.catalogue.records) - len(self.listed):
+            warn(f"{left_out} picture(s) have no result by this model, and are left out. `xtra parts` writes them.")
 
     def _gather(self, legend: Legend, rows: list[int], width: int) -> tuple[np.ndarray, int]:
         vectors, unread = np.full((len(self.listed), width), np.nan, np.float32), 0
-        for i, source in enumerate(progress(self.listed, "Index")):
+        for i, record in enumerate(progress(self.listed, "Index")):
             try:
-                if (vector := result_of(self.manifest, source).details().vector(legend, rows)) is not None:
+                if (vector := self.folder.result_of(record).details().vector(legend, rows)) is not None:
                     vectors[i] = vector
-            except DAMAGE:
+            except KeyError:
                 unread += 1
         return vectors, unread
 
@@ -69,7 +72,7 @@ class Index:
             return np.load(self.manifest.path(name), mmap_mode="r")
         vectors, unread = self._gather(legend, rows, width)
         if unread:
-            warn(f"{unread} label file(s) are edited, gone or too old for this search. `xtra parts` writes them anew.")
+            warn(f"{unread} result(s) are too old for this search. `xtra parts --redo` writes them anew.")
         elif self.writable:
             with suppress(FileNotFoundError):  # nobody edits an index, so one that differs is damaged
                 (self.manifest.folder / name).unlink()
@@ -78,45 +81,21 @@ class Index:
         return vectors
 
     def ranked(self, query: np.ndarray, legend: Legend, rows: list[int]) -> Iterator[Hit]:
-        """By cosine, the best first. Pictures that have gone or changed since their results are passed over."""
+        """By cosine, the best first."""
         similarities = self.vectors(legend, rows, len(query)) @ query.astype(np.float32)
         for i in np.argsort(-similarities, kind="stable")[: np.isfinite(similarities).sum()]:
-            source = self.listed[i]
-            state, result = self.sources.state(source), result_of(self.manifest, source)
-            if state != "gone" and result.labels.exists():
-                yield Hit(float(similarities[i]), Path(source.path) if state == "here" else result.overlay, result)
+            record = self.listed[i]
+            path = Path(record.path) if (is_here := record.is_here()) else self.folder.overlay_of(record)
+            yield Hit(float(similarities[i]), path, self.folder.result_of(record), is_here)
 
-    def was_written_by(self, predictor: PartPredictor) -> bool:
-        """Another machine rounds the weights differently, so a model also counts if it gives a stored result again."""
-        if is_same_model(predictor.model, self.manifest.facts["weights"]):
-            return True
-        for source in self.listed:
-            with suppress(*DAMAGE):
-                if self.sources.state(source) == "here":
-                    details = result_of(self.manifest, source).details()
-                    parts = predictor(source.path)
-                    same_shape = parts.maps.shape == details.maps.shape and parts.legend == details.legend
-                    return same_shape and np.abs(parts.maps - details.maps).max() < 0.01
-        return False
-
-
-def _open_predictor(index: Index, model: str | None, device: str | None) -> PartPredictor:
-    """The model that wrote the folder, with the settings that it had."""
-    folder, facts = index.manifest.folder, index.manifest.facts
-    if model is None:
-        model = facts["model"]
-        if model.startswith("local-dir:"):
-            beside = folder.resolve() / model.removeprefix("local-dir:")
-            model = f"local-dir:{os.path.normpath(beside)}" if beside.exists() else facts.get("typed_model", model)
-    options = {key: facts[key] for key in ("size", "factors", "fast", "precision")}
-    options["names"] = bool(facts.get("names"))
-    try:
-        predictor = PartPredictor(model, device=device or ("cpu" if facts["precision"] == "int8" else None), **options)
-    except XtraError as error:
-        raise XtraError(f"{error} Name the model that wrote {folder} with --model.") from error
-    if not index.was_written_by(predictor):
-        raise XtraError(f"{model} is not the model that wrote {folder}. Name it with --model.")
-    return predictor
+    def predictor(self, model: str | None, device: str | None) -> PartPredictor:
+        """The model that wrote the results, with the settings that they had."""
+        models = Predictors(self.manifest, model, device, None)
+        flags = {key: self.made[key] for key in self.made if key in ("size", "factors", "fast", "precision", "names")}
+        models.choose_device([flags])
+        if models.weights != self.made["weights"]:
+            raise XtraError(f"{models.name} is not the model that wrote {self.manifest.folder}. Name it with --model.")
+        return models[flags]
 
 
 class Compared(NamedTuple):
@@ -176,10 +155,8 @@ def search(
     writable = os.access(folder, os.W_OK)
     with locked(folder) if writable else nullcontext():
         manifest, picture = open_results(folder), load_picture(query)
-        if not manifest.facts or not manifest.names("labels"):
-            raise XtraError(f"{folder} holds no results that can be searched. Write them with `xtra parts`.")
         index = Index(manifest, writable)
-        predictor = _open_predictor(index, model, device)
+        predictor = index.predictor(model, device)
         level = predictor.level if factors is None else level_of(predictor.model, factors)
         prediction = predictor.predict(picture)
         by = _choose_part(prediction, level, part, query)
@@ -189,7 +166,7 @@ def search(
         if writable:
             _write_page(index, _query_item(query, prediction, picture), hits, by, predictor)
     read_only = f"{folder} is read-only, so there is no page."
-    if unreached := sum(hit.path == hit.result.overlay for hit in hits):
-        warn(f"{unreached} of these pictures cannot be reached, so their overlays are listed.")
+    if unreached := sum(not hit.is_here for hit in hits):
+        warn(f"{unreached} of these pictures cannot be found, so their overlays are listed.")
     say(f"{len(hits)} picture(s), by {by.name}. " + (f"Open {manifest.path(PAGE)}" if writable else read_only))
     return hits

@@ -1,9 +1,9 @@
-"""parts.csv, objects.csv and coco.json: all of a folder, read back from its label files one at a time."""
+"""parts.csv and coco.json: every region in a folder, read from its results one at a time."""
 
 import csv
-import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,70 +14,55 @@ from ..annotations.coco import OUR_DESCRIPTION
 from ..io.progress import progress
 from ..parts.legend import Legend
 from ..parts.measuring import measure
-from ..parts.regions import Region, find_objects, slices
+from ..parts.regions import Region, each_value
 from .label_file import Result
 from .polygons import polygon_of
 
 CSV, OBJECTS_CSV, COCO = "parts.csv", "objects.csv", "coco.json"
 COLUMNS = ("picture", "part", "label", "area", "left", "top", "right", "bottom", "centre_x", "centre_y", "confidence")
-OBJECT_COLUMNS = (
-    *("picture", "object", "part", "label", "unit", "area", "length", "width", "angle", "centre_x", "centre_y"),
-    *("red", "green", "blue", "pieces", "touches_frame"),
-)
+SIZES = ("length", "width", "span", "area_mm2", "length_mm", "width_mm", "span_mm")
 COCO_INFO = {"description": OUR_DESCRIPTION, "format": 1}
+# A spreadsheet runs a cell that starts as a formula does. Some split cells at a semicolon or a tab.
+FORMULA = re.compile(r"""^(?=[\t\r])|(?:^|(?<=[;\t\r\n]))(?=[ "]*[=+@-])""")
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts as a formula does. An apostrophe makes it text."""
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
+    """An apostrophe makes a formula text."""
+    return FORMULA.sub("'", cell)
 
 
-def _write_rows(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]], results: Sequence[Result]) -> None:
-    """The last cell of each row is a kind, which is written only for results with names."""
-    columns = [*columns, "kind"] if results and results[0].details().legend.kinds else columns
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows(itertools.chain([columns], (row[: len(columns)] for row in rows)))
-
-
-def _region_rows(result: Result) -> Iterator[Sequence[Any]]:
-    for region in result.regions():
-        names = as_text(result.name), as_text(region.part)
-        numbers = (*(f"{value:.1f}" for value in region.centre), f"{region.confidence:.3f}")
-        number = region.object if result.objects else ""
-        yield *names, region.label, region.area, *region.box, *numbers, number, as_text(region.kind)
-
-
-def write_csv(path: Path, results: Sequence[Result]) -> None:
-    rows = (row for result in progress(results, CSV) for row in _region_rows(result))
-    _write_rows(path, (*COLUMNS, "object"), rows, results)
-
-
-def _digits(value: float) -> str:
+def digits(value: float) -> str:
     """Five significant ones, or all of a larger whole number."""
     return str(round(value)) if value >= 1e4 else f"{value:.5g}"
 
 
-def _object_rows(result: Result) -> Iterator[Sequence[Any]]:
-    """For each object a row of the whole, which has no part, and then one for each part."""
-    (indices, details), size, numbers = result.read(), result.size(), result.object_numbers()
-    sums, values = details.arrays["colour_sums"], np.array(details.legend.values)
-    unit, scale = ("px", 1.0) if result.scale is None else ("mm", result.scale)
-    for found in find_objects(indices, numbers, details.maps, details.legend, details.object_kinds):
-        own = sums[sums[:, 0] == found.number]
-        things: list[Any] = [("", "", found.box, numbers[slices(found.box)] == found.number, own)]
-        things += [(as_text(p.part), p.label, p.box, p.mask, own[values[own[:, 1]] == p.label]) for p in found.parts]
-        for part, label, box, mask, colours in things:
-            shape = measure(mask, box, size)
-            lengths = (_digits(value) for value in (shape.area / scale**2, shape.length / scale, shape.width / scale))
-            centre = (_digits(value / scale) for value in shape.centre)
-            colour = (f"{total / shape.area:.1f}" for total in colours[:, 2:].sum(axis=0))
-            facts = shape.pieces, int(shape.touches_frame), as_text(found.kind)
-            yield as_text(result.name), found.number, part, label, unit, *lengths, shape.angle, *centre, *colour, *facts
+def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Excel takes a file for UTF-8 only by its byte-order mark."""
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        writer = csv.DictWriter(file, columns, extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(rows)
 
 
-def write_objects_csv(path: Path, results: Sequence[Result]) -> None:
-    measurable = (result for result in progress(results, OBJECTS_CSV) if result.objects)
-    _write_rows(path, OBJECT_COLUMNS, (row for result in measurable for row in _object_rows(result)), results)
+def _region_rows(result: Result) -> Iterator[dict[str, Any]]:
+    numbers, size = result.object_numbers(), result.size()
+    angles = {number: measure(mask, box, size).angle for number, box, mask in each_value(numbers)}
+    for region in result.regions():
+        names = as_text(result.name), as_text(region.part)
+        cells = (*(f"{value:.1f}" for value in region.centre), f"{region.confidence:.3f}")
+        row = dict(zip(COLUMNS, (*names, region.label, region.area, *region.box, *cells)))
+        shape = measure(region.mask, region.box, size, angles[region.object])
+        sizes = [shape.length, shape.width, shape.span]
+        if result.scale is not None:
+            sizes += [region.area / result.scale**2, *(value / result.scale for value in sizes)]
+        row |= {"object": region.object if result.objects else "", "kind": as_text(region.kind)}
+        yield row | dict(zip(SIZES, map(digits, sizes)))
+
+
+def write_csv(path: Path, results: Sequence[Result]) -> None:
+    has_kinds = bool(results and results[0].details().legend.kinds)
+    rows = (row for result in progress(results, CSV) for row in _region_rows(result))
+    write_rows(path, (*COLUMNS, "object", *["kind"] * has_kinds, *SIZES), rows)
 
 
 def _run_lengths(region: Region, width: int, height: int) -> dict[str, Any]:
@@ -95,7 +80,8 @@ def _run_lengths(region: Region, width: int, height: int) -> dict[str, Any]:
 def _images(results: Sequence[Result]) -> Iterator[dict[str, Any]]:
     for number, result in enumerate(results, start=1):
         width, height = result.size()
-        yield {"id": number, "file_name": result.name, "width": width, "height": height, "upright": True}
+        image = {"id": number, "file_name": result.name, "width": width, "height": height, "upright": True}
+        yield image | ({"sha256": result.sha256} if result.sha256 else {})
 
 
 def _annotations(results: Sequence[Result], polygons: bool) -> Iterator[dict[str, Any]]:

@@ -13,7 +13,7 @@ from ..errors import XtraError
 from ..io.flow import stop_if_abandoned
 from ..io.pictures import cut
 from ..io.preprocess import Preprocess
-from ..models.finder import finder_for, forward_tapped, resume_tapped, tap_block
+from ..models.finder import FINDERS, finder_for, forward_tapped, resume_tapped, tap_block
 from ..models.understudy import understudy_for
 from ..models.xtra_vit import XtraVisionTransformer
 from .colours import preview
@@ -75,6 +75,7 @@ class Encoder:
         self.understudy = understudy_for(model) if fast else None
         self.vit: Any = model if self.understudy is None else self.understudy.vit
         self.finder = finder_for(self.vit)
+        self.finder_name = self.finder and FINDERS[self.vit.embed_dim]
         if fast:
             patch = max(self.vit.patch_embed.patch_size)
             self.preprocess = self.preprocess._replace(size=max(patch, round(FAST_SIZE * size)), patch=patch)

@@ -52,7 +52,7 @@ class FoundObject:
         return self._numbers == self.number
 
 
-def _pieces(labels: np.ndarray, corner: tuple[int, int]) -> Iterator[tuple[int, Box, np.ndarray]]:
+def each_value(labels: np.ndarray, corner: tuple[int, int] = (0, 0)) -> Iterator[tuple[int, Box, np.ndarray]]:
     """Each value but 0, with its box and its mask. `corner` is where the labels start."""
     for value, place in enumerate(ndimage.find_objects(labels), start=1):
         if place is not None:
@@ -65,9 +65,9 @@ def _regions(
 ) -> Iterator[RegionOfObject]:
     left, top, right, bottom = window or (0, 0, indices.shape[1], indices.shape[0])
     parts = legend.parts
-    for number, whole, own in _pieces(objects, (0, 0)):
-        for index, extent, part in _pieces(indices[slices(whole)] * own, whole[:2]):
-            pieces = _pieces(ndimage.label(part, TOUCHING)[0], extent[:2]) if connected else [(1, extent, part)]
+    for number, whole, own in each_value(objects):
+        for index, extent, part in each_value(indices[slices(whole)] * own, whole[:2]):
+            pieces = each_value(ndimage.label(part, TOUCHING)[0], extent[:2]) if connected else [(1, extent, part)]
             for _, box, mask in pieces:
                 x, y, area = np.arange(box[0], box[2]), np.arange(box[1], box[3]), int(mask.sum())
                 centre = float(mask.sum(axis=0) @ x / area + 0.5), float(mask.sum(axis=1) @ y / area + 0.5)

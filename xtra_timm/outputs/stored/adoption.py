@@ -1,8 +1,9 @@
-"""Every rule for result folders that earlier releases wrote. They had no manifest, so one is made up for them.
+"""Folders of the first two releases, which had no manifest. They are given one as release 9482157 wrote it.
 
 A file is adopted only on evidence that it is as the release left it. Any other counts as the user's.
 """
 
+import csv
 import io
 import json
 import os
@@ -14,27 +15,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from PIL import Image, PngImagePlugin
-from torch import nn
+from PIL import Image
 
-from ..io.manifest import Manifest, file_hash, signature
-from ..io.pictures import load_picture
-from ..models.fingerprint import fingerprint
-from ..parts.colours import MAX_OVERLAY_SIDE, shrunk_size
-from .folder import ARRAYS, OVERLAY, TABLES
-from .label_file import DAMAGE, Result
-from .sources import LABELS, Source, Sources
+from ...io.files import relative_path
+from ...io.manifest import Manifest, file_hash, signature
+from ...io.pictures import load_picture
+from ...parts.colours import MAX_OVERLAY_SIDE, shrunk_size
+from .. import tables
+from ..catalogue import ARRAYS, LABELS, OVERLAY
+from ..label_file import DAMAGE, Result, open_png
+from .labels import as_result, chunk_of, text_of
 
 LEDGER = ".xtra-ledger"
 PAGES = {"index.html": "gallery", "search.html": "search", "explain.html": "explanation"}
-PAGE_MARK = b'<meta name="generator" content="xtra-timm">'  # today's pages have the version too
-TABLE_MARKS = {"csv": b"centre_x", "coco": b"Parts found by xtra-timm"}
+PAGE_MARK = b'<meta name="generator" content="xtra-timm">'  # later pages have the version too
+CSV_COLUMNS = 11  # that parts.csv had
 EDITED = "edited"  # in place of a hash, which no file then has
-
-
-def is_same_model(model: nn.Module, weights: str) -> bool:
-    """By today's fingerprint, or by the earlier one, which held the names of classes."""
-    return weights == fingerprint(model) or weights == fingerprint(model, describe=lambda _, m: type(m).__name__)
 
 
 class _Ledger:
@@ -71,12 +67,12 @@ def _starts_with(path: Path, mark: bytes) -> bool:
     return False
 
 
-def _drew_overlay(result: Result, picture: Path) -> bool:
+def _drew_overlay(labels: Path, overlay: Path, picture: Path) -> bool:
     """The first release kept no checksum, but its labels are untouched if they give its overlay again."""
-    with suppress(*DAMAGE), Image.open(result.overlay) as stored, Image.open(result.labels) as labels:
+    with suppress(*DAMAGE), Image.open(overlay) as stored, Image.open(labels) as palette:
         photo, encoded = load_picture(picture), io.BytesIO()
         size = shrunk_size(photo.size, MAX_OVERLAY_SIDE)
-        tint = labels.resize(size, Image.Resampling.NEAREST).convert("RGB")
+        tint = palette.resize(size, Image.Resampling.NEAREST).convert("RGB")
         Image.blend(photo.resize(size, Image.Resampling.BICUBIC), tint, 0.5).save(encoded, "JPEG", quality=90)
         return Image.open(encoded).tobytes() == stored.tobytes()
     return False
@@ -88,81 +84,90 @@ def _has_our_arrays(path: Path) -> bool:
     return False
 
 
-def _untouched(result: Result, stem: str, facts: dict[str, Any], picture: Path, ledger: _Ledger) -> dict[str, bool]:
+def _untouched(stem: str, facts: dict[str, Any], picture: Path, ledger: _Ledger) -> dict[str, bool]:
     """For each kind of the result's files."""
-    arrays = ledger.folder / (stem + ARRAYS)
+    labels, overlay, arrays = (ledger.folder / (stem + ending) for ending in (LABELS, OVERLAY, ARRAYS))
     if facts:  # an editor drops them with the private chunk
         verdicts = {"labels": ledger.allows(stem + LABELS)}
-        for kind, path in (("overlay", result.overlay), ("arrays", arrays)):
+        for kind, path in (("overlay", overlay), ("arrays", arrays)):
             verdicts[kind] = path.is_file() and zlib.crc32(path.read_bytes()) == facts["checksums"].get(kind)
         return verdicts
-    if _drew_overlay(result, picture):
+    if _drew_overlay(labels, overlay, picture):
         return {"labels": True, "overlay": True, "arrays": _has_our_arrays(arrays)}
     has_arrays = ledger.has_same_size(stem + ARRAYS) and _has_our_arrays(arrays)
     return {"labels": False, "overlay": ledger.has_same_size(stem + OVERLAY), "arrays": has_arrays}
 
 
-def _adopt_result(manifest: Manifest, sources: Sources, stem: str, ledger: _Ledger) -> Result | None:
-    folder, record, facts = manifest.folder, dict[str, Any](), dict[str, Any]()
-    result = Result(stem, folder / (stem + LABELS), folder / (stem + OVERLAY))
+def _adopt_result(manifest: Manifest, stem: str, ledger: _Ledger) -> str | None:
+    """Returns the picture's name, if the label file is from one of those releases."""
+    folder, text, facts = manifest.folder, dict[str, Any](), dict[str, Any]()
+    labels = folder / (stem + LABELS)
     with suppress(*DAMAGE):
-        record = result.record()
-        facts = result.details().facts
-    if record.get("format", 1) != 1 or ("source" not in record and stem not in ledger.pictures):
+        text = text_of(labels)
+        facts = chunk_of(labels).facts
+    if text.get("format", 1) != 1 or ("source" not in text and stem not in ledger.pictures):
         return None
-    pointer = result.labels.parent / record["source"] if "source" in record else folder / ledger.pictures[stem]
+    pointer = labels.parent / text["source"] if "source" in text else folder / ledger.pictures[stem]
     picture = Path(os.path.realpath(pointer))
     relative = Path(stem).with_name(picture.name)
     if picture.parts[-len(relative.parts) :] != relative.parts:  # it was reached through a link
         relative = Path(picture.name)
-    root = picture.parents[len(relative.parts) - 1]
-    source = Source(str(root), relative.as_posix(), name=facts.get("name", relative.as_posix()))
-    source.sha256 = record.get("source_sha256") or file_hash(picture) or ""
-    source.inode = root.stat().st_ino if picture.is_file() else 0
-    made_from = {"picture": source.sha256} | {key: facts[key] for key in ("weights", "size", "factors") if key in facts}
-    verdicts = _untouched(result, stem, facts, picture, ledger)
+    root, name = picture.parents[len(relative.parts) - 1], facts.get("name", relative.as_posix())
+    sha256 = text.get("source_sha256") or file_hash(picture) or ""
+    note = [relative_path(root, folder), relative.as_posix(), None, 0, sha256, "", name, None]
+    made_from = {"picture": sha256} | {
+        key: facts[key] for key in ("weights", "size", "factors", "fast") if key in facts
+    }
+    if facts and (precision := re.search(r"(\w+) factors=", text["settings"])):
+        made_from["precision"] = precision[1]
+    verdicts = _untouched(stem, facts, picture, ledger)
     for (kind, is_ours), ending in zip(verdicts.items(), (LABELS, OVERLAY, ARRAYS)):
         if is_ours or kind == "labels":
-            note = sources.note(source) if kind == "labels" else None
             manifest.adopt(kind, {stem + ending: None if is_ours else EDITED}, made_from, note)
     if facts and (not manifest.facts or stem in ledger.pictures):
-        precision = re.search(r"(\w+) factors=", record["settings"])
-        manifest.facts = {key: facts[key] for key in ("model", "weights", "size", "factors", "fast")}
-        manifest.facts["precision"] = precision and precision[1]
-    return result._replace(name=source.name)
+        manifest.facts = {"model": facts["model"], **made_from}
+    return name
 
 
-def _adopt_tables(manifest: Manifest, results: list[Result], ledger: _Ledger) -> None:
-    """A table is untouched if it still has its time, or if the label files give it again."""
-    for kind, (name, write) in TABLES.items():
-        if kind not in TABLE_MARKS:
-            continue
+def _write_first_csv(path: Path, results: list[Result]) -> None:
+    tables.write_csv(path, results)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = [row[:CSV_COLUMNS] for row in csv.reader(file)]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
+def _adopt_tables(manifest: Manifest, names: dict[str, str], ledger: _Ledger) -> None:
+    """A table is untouched if it still has its time, or if the label files give it again. `names` go by stem."""
+    folder = manifest.folder
+    for kind, name, mark, write in (
+        ("csv", tables.CSV, b"centre_x", _write_first_csv),
+        ("coco", tables.COCO, b"Parts found by xtra-timm", tables.write_coco),
+    ):
         if ledger.has_same_time(name):
             manifest.adopt(kind, {name: None})
-        elif _starts_with(manifest.folder / name, TABLE_MARKS[kind]) and results:
+        elif _starts_with(folder / name, mark) and names:
             with suppress(*DAMAGE), TemporaryDirectory() as scratch:
+                results = [Result(names[s], as_result(folder / (s + LABELS), ""), objects=False) for s in names]
                 write(table := Path(scratch, name), results)
-                table.write_bytes(re.sub(rb",(object)?\r\n", b"\r\n", table.read_bytes()))  # a column that came later
                 manifest.adopt(kind, {name: file_hash(table)})
             manifest.adopt(kind, {name: EDITED})
 
 
 def _adopt_crops(manifest: Manifest, ledger: _Ledger) -> None:
     for path in manifest.folder.glob("crops/**/*.crop.png"):
-        with suppress(*DAMAGE), PngImagePlugin.PngImageFile(path) as crop:
-            name, stem = path.relative_to(manifest.folder).as_posix(), json.loads(crop.info["xtra"])["stem"]
+        with suppress(*DAMAGE):
+            name = path.relative_to(manifest.folder).as_posix()
+            stem = json.loads(open_png(path.read_bytes()).info["xtra"])["stem"]
             manifest.adopt("crops", {name: None if ledger.allows(name) else EDITED}, note=stem)
 
 
-def open_results(folder: Path, overwrite: bool = False) -> Manifest:
-    """The manifest of a folder of `xtra parts` or `xtra explain`, whichever release wrote it."""
-    manifest = Manifest(folder, overwrite)
-    if manifest.facts or manifest.names("explanation"):
-        return manifest
-    ledger, sources = _Ledger(folder), Sources(manifest)
+def adopt(manifest: Manifest) -> None:
+    """Enter what those releases left in the folder."""
+    folder, ledger = manifest.folder, _Ledger(manifest.folder)
     stems = sorted(path.relative_to(folder).as_posix().removesuffix(LABELS) for path in folder.rglob("*" + LABELS))
-    results = {stem: result for stem in stems if (result := _adopt_result(manifest, sources, stem, ledger))}
-    _adopt_tables(manifest, [results[stem] for stem in ledger.pictures or results if stem in results], ledger)
+    names = {stem: name for stem in stems if (name := _adopt_result(manifest, stem, ledger))}
+    _adopt_tables(manifest, {stem: names[stem] for stem in ledger.pictures or names if stem in names}, ledger)
     _adopt_crops(manifest, ledger)
     for name, kind in PAGES.items():
         if _starts_with(folder / name, PAGE_MARK) and ledger.allows(name):
@@ -170,4 +175,3 @@ def open_results(folder: Path, overwrite: bool = False) -> Manifest:
     pictures = [path for path in folder.glob("explained/*.explained.jpg") if _starts_with(path, b"xtra-timm")]
     manifest.adopt("explanation", {f"explained/{path.name}": None for path in pictures})
     manifest.adopt("search", {LEDGER: None} | {f".xtra-search/{p.name}": None for p in folder.glob(".xtra-search/*")})
-    return manifest

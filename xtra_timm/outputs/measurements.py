@@ -1,0 +1,72 @@
+"""objects.csv: the measurements of each object and of each of its parts, and which of them to check."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..io.progress import progress
+from ..parts.checks import Measured, Specimen, reasons_for
+from ..parts.legend import Legend
+from ..parts.measuring import measure
+from ..parts.regions import find_objects, slices
+from .label_file import Result
+from .tables import OBJECTS_CSV, as_text, digits, write_rows
+
+COLUMNS = (
+    *("picture", "object", "part", "label", "unit", "area", "length", "width", "angle", "centre_x", "centre_y"),
+    *("red", "green", "blue", "pieces", "touches_frame"),
+)
+
+
+class Table(NamedTuple):
+    rows: list[dict[str, Any]]
+    checks: dict[str, list[str]]  # by a picture's name, why to look at it
+    has_kinds: bool
+
+
+def _cells(thing: Measured | None, colours: np.ndarray, scale: float) -> dict[str, Any]:
+    if thing is None:
+        return {"area": 0, "pieces": 0}
+    shape = thing.shape
+    sizes = shape.area / scale**2, shape.length / scale, shape.width / scale
+    cells = *map(digits, sizes), shape.angle, *(digits(value / scale) for value in shape.centre)
+    colour = (f"{total / shape.area:.1f}" for total in colours[:, 2:].sum(axis=0))
+    return dict(zip(COLUMNS[5:], (*cells, *colour, shape.pieces, int(shape.touches_frame))))
+
+
+def _objects(result: Result) -> Iterator[tuple[Specimen, dict[str, dict[str, Any]]]]:
+    """Each with its rows, by part: first that of the whole, which has none."""
+    (indices, details), size, numbers = result.read(), result.size(), result.object_numbers()
+    legend, sums = details.legend, details.arrays["colour_sums"]
+    is_taught = not legend.kinds and legend != Legend.unnamed(len(legend.names))
+    for found in find_objects(indices, numbers, details.maps, legend, details.object_kinds):
+        own = sums[sums[:, 0] == found.number]
+        whole = measure(numbers[slices(found.box)] == found.number, found.box, size)
+        parts: dict[str, Measured | None] = dict.fromkeys(legend.names[1:] if is_taught else ())
+        parts |= {p.name: Measured(measure(p.mask, p.box, size, whole.angle), p.confidence) for p in found.parts}
+        same = {"picture": as_text(result.name), "object": found.number, "kind": as_text(found.kind)}
+        same["unit"], scale = "mm" if result.scale else "px", result.scale or 1.0
+        rows = {"": same | _cells(Measured(whole, 1.0), own, scale)}
+        for name, part in parts.items():
+            index = legend.names.index(name)
+            rows[name] = same | {"part": as_text(legend.parts[index]), "label": legend.values[index]}
+            rows[name] |= _cells(part, own[own[:, 1] == index], scale)
+        yield Specimen(result.name, whole, parts, is_taught), rows
+
+
+def measure_all(results: Sequence[Result]) -> Table:
+    objects = [each for result in progress(results, OBJECTS_CSV) if result.objects for each in _objects(result)]
+    table = Table([], {}, bool(results and results[0].details().legend.kinds))
+    for (specimen, rows), reasons in zip(objects, reasons_for([specimen for specimen, _ in objects])):
+        for name, row in rows.items():
+            table.rows.append(row | {"check": ", ".join(reasons[name])})
+            if reasons[name]:
+                subject = f"Object {row['object']}" + f", {name}" * bool(name)
+                table.checks.setdefault(specimen.picture, []).append(f"{subject}: {', '.join(reasons[name])}")
+    return table
+
+
+def write_objects_csv(path: Path, table: Table) -> None:
+    write_rows(path, (*COLUMNS, *["kind"] * table.has_kinds, "check"), table.rows)
