@@ -14,8 +14,7 @@ from xtra_timm.models.understudy import understudy_for
 from xtra_timm.parts.encode import Encoder
 from xtra_timm.parts.named.merging import name_factors, with_naming
 
-# Without the helmet, which is of no clear kind, so that the two models give it different specialists.
-PHOTO = Image.open(PHOTOS / "astronaut.jpg").crop((0, 0, 400, 340))
+PHOTO = Image.open(PHOTOS / "astronaut.jpg")
 
 
 @pytest.fixture(scope="module")

@@ -178,7 +178,7 @@ def test_a_second_card_in_the_same_place_takes_nothing_from_the_first(parts):
     parts("card", "--scale", 20)
     assert scales() == {"a~old.png": 10, "a.png": 20} and Path("out/a~old.labels.png").read_bytes() == first
     shutil.copy("first/a.png", "card")
-    assert "1 already done" in parts("card").err and scales() == {"a.png": 10, "a~old.png": 20}
+    assert "1 already done" in parts("card").err and scales() == {"a.png": 10, "a~old2.png": 20}
 
 
 @pytest.mark.parametrize("change", ["renamed", "swapped", "metadata"])

@@ -8,8 +8,9 @@ from helpers import PHOTOS, figure, tiny
 from PIL import Image, ImageDraw, ImageOps
 
 from xtra_timm import PartPredictor, XtraError
+from xtra_timm.models import finder, pretrained, understudy
 from xtra_timm.models.finder import finder_for
-from xtra_timm.parts import grouping, window
+from xtra_timm.parts import FitSettings, fit, grouping, window
 from xtra_timm.parts.encode import View
 from xtra_timm.parts.grouping import Groups
 from xtra_timm.parts.islands import find_islands
@@ -58,18 +59,20 @@ def test_a_dense_tray_on_a_dark_ground_is_counted(small):
     assert len(found) == 24 and max(each.mask.sum() for each in found) < 3600
 
 
-def test_islands_are_specimens_and_not_dust_a_rim_or_one_objects_spots():
+def test_islands_are_specimens_and_not_dust_a_rim_or_a_scenes_details():
     picture = Image.new("RGB", (600, 400), "white")
     draw = ImageDraw.Draw(picture)
     draw.rectangle((0, 0, 599, 399), outline="black", width=4)
     draw.point((20, 200), "black")
     for i in range(6):
         draw.circle((100 + 70 * i, 200), 28, "brown")
-    islands = find_islands(picture, 0.02)
+    islands = find_islands(picture)
     assert islands[200, 100:500:70].tolist() == [1, 2, 3, 4, 5, 6] and islands.max() == 6
-    assert find_islands(picture, 0.19) is None
-    draw.rectangle((50, 20, 550, 150), "green")
-    assert find_islands(picture, 0.02) is None
+    draw.rectangle((132, 100, 550, 300), "white")
+    assert find_islands(picture).max() == 1
+    draw.rectangle((0, 0, 599, 399), outline="white", width=4)
+    draw.rectangle((300, 200, 599, 399), "green")
+    assert find_islands(picture) is None
 
 
 def test_each_object_has_its_own_kinds_parts(predict, cat):
@@ -91,6 +94,16 @@ def test_each_object_has_its_own_kinds_parts(predict, cat):
 def test_only_dinov2_has_a_finder(small):
     assert finder_for(small) is not None and finder_for(tiny()) is None
     assert finder_for(tiny(embed_dim=384, depth=12)) is None
+
+
+def test_a_model_that_was_not_made_from_our_weights_loads_none(pictures, monkeypatch):
+    for module in (finder, pretrained, understudy):
+        monkeypatch.setattr(module, "load_factor_file", pytest.fail)
+    model = fit(pictures, "facebook/dinov2-small", FitSettings(factors=3, size=56, steps=1, starts=1))
+    assert model.pretrained_cfg["license"] == "apache-2.0"
+    assert PartPredictor(model, 56, fast=True)(PHOTOS / "cat.jpg").labels.shape == (300, 451)
+    with pytest.raises(XtraError, match="Names need"):
+        PartPredictor(model, names=True)
 
 
 def test_without_a_finder_pieces_are_objects_and_clutter_is_left_out():

@@ -13,6 +13,7 @@ from ..layers.objects import ObjectFinder
 from ..layers.vocabulary import Vocabulary
 from .pretrained import load_factor_file, shipped_facts
 from .schedule import STREAM_BLOCKS
+from .stored import NON_COMMERCIAL
 from .xtra_vit import XtraVisionTransformer
 
 FINDERS = {384: "finder_small.dinov2_v1", 768: "finder_base.dinov2_v1"}  # by the backbone's width
@@ -20,9 +21,16 @@ VOCABULARIES = {384: "names_small.dinov2_v1", 768: "names_base.dinov2_v1"}
 SAME_BACKBONE = 0.9  # the cosine between class tokens. Fine-tuning leaves it far higher
 
 
+def has_shipped_terms(model: XtraVisionTransformer) -> bool:
+    """Whether it was made from our weights. No other model may be given any, as they would bring their terms along."""
+    return getattr(model, "pretrained_cfg", {}).get("license") == NON_COMMERCIAL
+
+
 def finder_for(model: XtraVisionTransformer) -> ObjectFinder | None:
-    """None unless the backbone is DINOv2's small or base one, or was tuned from it."""
-    if model.embed_dim not in FINDERS or model.cls_token is None or len(model.blocks) != 12:
+    """None unless the model is a shipped one, or was made from one."""
+    if not has_shipped_terms(model) or model.embed_dim not in FINDERS or len(model.blocks) != 12:
+        return None
+    if model.cls_token is None:
         return None
     with torch.random.fork_rng(devices=[]):
         finder = ObjectFinder(model.embed_dim)

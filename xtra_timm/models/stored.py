@@ -1,4 +1,4 @@
-"""Every rule for models, runs and sheets that earlier releases stored. `outputs/stored.py` has those for results."""
+"""Every rule for models, runs and sheets that earlier releases stored. `outputs/stored/` has those for results."""
 
 import json
 from collections.abc import Mapping

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .finder import has_shipped_terms
 from .fingerprint import backbone_state
 from .pretrained import load_factor_file, shipped_facts
 from .xtra_vit import XtraVisionTransformer
@@ -84,7 +85,8 @@ def understudy_for(model: XtraVisionTransformer) -> Understudy | None:
     """None unless the model is one-way, has stored tokens, pools its factors, and has the frozen base backbone."""
     facts = shipped_facts(NAME)
     if (
-        model.joint
+        not has_shipped_terms(model)
+        or model.joint
         or model.unmixing
         or not model.readout.pooled
         or model.embed_dim != facts["width"]

@@ -5,7 +5,6 @@ The files that users see and edit are made from it, and never read back.
 
 import io
 import json
-import math
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from ..parts.colours import label_image, preview, resized
+from ..parts.colours import label_image, preview, resized, shrunk_size
 from ..parts.legend import Legend
 from ..parts.measuring import colour_sums
 from ..parts.predictor import Prediction
@@ -26,7 +25,7 @@ from ..parts.window import Window
 FORMAT_VERSION, LABELS_FORMAT, OBJECTS_FORMAT = 1, 5, 1
 NAMED = "named"  # beside the levels, which go by their numbers of factors
 DAMAGE = (OSError, SyntaxError, KeyError, TypeError, ValueError, IndexError, EOFError, zipfile.BadZipFile, zlib.error)
-GLIMPSE_CELL = 16  # pixels of the preview
+GLIMPSE_SIDE = 100  # cells
 SAME_GLIMPSE = 6  # grey levels in any cell. Saving a JPEG again changes it less
 
 
@@ -63,8 +62,7 @@ def packed(facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray | bytes]) -
 
 def glimpse(shrunk: Image.Image) -> np.ndarray:
     """A picture's mean colours on a coarse grid, from its `preview`."""
-    columns, rows = (math.ceil(side / GLIMPSE_CELL) for side in shrunk.size)
-    return np.asarray(shrunk.resize((columns, rows), Image.Resampling.BOX))
+    return np.asarray(shrunk.resize(shrunk_size(shrunk.size, GLIMPSE_SIDE), Image.Resampling.BOX))
 
 
 def key_of(legend: Legend) -> str:

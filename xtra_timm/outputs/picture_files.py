@@ -1,7 +1,6 @@
 """The visible files of one picture. They are made from its hidden result, and follow its name."""
 
 import os
-import shutil
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ..io.files import relative_path
+from ..io.manifest import Entry
 from ..io.pictures import load_picture
 from ..parts.colours import preview
 from ..parts.encode import Prepared
@@ -156,18 +156,25 @@ def is_edited(catalogue: Catalogue, name: str) -> bool:
 
 
 def follow_names(catalogue: Catalogue) -> None:
-    """Move each file whose picture has been given another name. One that cannot go there is made anew."""
-    manifest = catalogue.manifest
+    """Move each file whose picture has been given another name, and remove those of records that have gone."""
+    manifest, waiting = catalogue.manifest, []
+
+    def put(name: str, entry: Entry, content: bytes) -> None:
+        with manifest.writing(name, entry.kind, entry.made_from, entry.note) as path:
+            path.write_bytes(content)
+
     for name, entry in catalogue.picture_files():
         note = FileNote(*entry.note)
         record = catalogue.records.get(note.key)
         if record is not None and (target := note.around(record.stem)) == name:
             continue
-        # LabelMe's file would lead to whichever picture is now in that place.
-        if record is not None and entry.kind != "labelme" and target not in manifest.entries and manifest.is_ours(name):
-            with manifest.writing(target, entry.kind, entry.made_from, note) as path:
-                shutil.copyfile(manifest.path(name), path)
+        # LabelMe's file would lead to whichever picture is now in the old place.
+        if record is not None and entry.kind != "labelme" and manifest.is_ours(name):
+            move = partial(put, target, entry, manifest.path(name).read_bytes())
+            waiting.append(move) if target in manifest.entries else move()
         manifest.remove(name)
+    for move in waiting:  # two pictures may have swapped names
+        move()
 
 
 def remove_outdated(folder: ResultFolder, records: Collection[PictureRecord]) -> None:

@@ -12,50 +12,61 @@ from .grouping import FIELD
 from .regions import TOUCHING, Box
 
 SIDE = 1024  # pixels, at which islands are found
-TRAY_SHARE = 0.2  # of the picture. If the finder takes each object to cover more, it is no tray
-SPOT = 1 / 12  # of what the finder takes an object to cover. Smaller islands are spots on one
 MARGIN = 0.08  # of an island's longer side
 SLOPES = (2.0, 7.0)  # grey levels a pixel. What is gentler is always shading, and what is steeper always an edge
 GRAIN = 5  # times the lower quartile of all slopes, which the ground's grain does not reach
-MIN_GROUND = 0.25  # of the picture
-DUST = 2e-4  # of the picture
+MIN_GROUND = 0.15  # of the picture
+DUST, LONE_DUST = 1e-4, 1e-3  # of the picture: among many like islands, and otherwise
 MINOR = 0.05  # of the usual island
-MIN_FILL = 0.15  # of its box. A tray's rim has less
-MAX_SHARE = 0.4  # of all islands, for the largest. Otherwise it is one object among crumbs or letters
+MIN_FILL = 0.03  # of its box. A tray's rim has less
+SCENERY = 0.25  # of a few islands' area. If more lies along the frame, they are details of a scene
+OTHER = -1  # neither the ground nor an island
 
 
-def find_islands(picture: Image.Image, usual_share: float) -> np.ndarray | None:
-    """A number from 1 for each thing that the largest smooth area goes round, at a small size. None if it is no tray.
+def slopes_of(pixels: np.ndarray) -> np.ndarray:
+    """`[H, W]`, in the steepest channel of `[H, W, 3]`."""
+    return np.max([ndimage.gaussian_gradient_magnitude(pixels[..., i], 1) for i in range(3)], axis=0)
 
-    `usual_share` is that of the picture which the finder takes one object to cover.
-    """
-    if usual_share > TRAY_SHARE:
-        return None
-    small = picture.resize(shrunk_size(picture.size, SIDE), reducing_gap=1.0)
-    channels = np.moveaxis(np.asarray(small, np.float32), 2, 0)
-    slopes = np.max([ndimage.gaussian_gradient_magnitude(channel, 1) for channel in channels], axis=0)
+
+def _ground(picture: Image.Image) -> np.ndarray | None:
+    """Of the large smooth areas, the one that reaches furthest."""
+    slopes = slopes_of(np.asarray(picture.resize(shrunk_size(picture.size, SIDE), reducing_gap=1.0), np.float32))
     is_edge = slopes > np.clip(GRAIN * np.quantile(slopes, 0.25), *SLOPES)
     smooth = ndimage.label(~ndimage.maximum_filter(is_edge, 3))[0]
-    ground = smooth == np.bincount(smooth.ravel(), minlength=2)[1:].argmax() + 1
+    large = np.flatnonzero(np.bincount(smooth.ravel())[1:] >= MIN_GROUND * smooth.size)
+    places = ndimage.find_objects(smooth)
+    return smooth == 1 + max(large, key=lambda i: smooth[places[i]].size) if len(large) else None
+
+
+def find_islands(picture: Image.Image) -> np.ndarray | None:
+    """At a small size: 0 on the ground, a number from 1 on each thing that it goes round, and elsewhere `OTHER`.
+
+    None unless there are many such things, or little else.
+    """
+    if (ground := _ground(picture)) is None:
+        return None
     islands, count = ndimage.label(~ground, TOUCHING)
-    if ground.mean() < MIN_GROUND or count < FIELD:
+    areas = np.bincount(islands.ravel(), minlength=count + 1)[1:] / islands.size
+    boxes = np.array([islands[place].size for place in ndimage.find_objects(islands)]) / islands.size
+    is_cut = np.isin(np.arange(1, count + 1), np.concatenate([islands[[0, -1]].ravel(), islands[:, [0, -1]].ravel()]))
+    is_thing = (areas >= DUST) & (areas >= MIN_FILL * boxes)
+    if not (sizes := np.sort(areas[is_thing & ~is_cut])).size:
         return None
-    areas = np.bincount(islands.ravel())[1:]
-    boxes = np.array([islands[place].size for place in ndimage.find_objects(islands)])
-    counts = (areas >= DUST * islands.size) & (areas >= MIN_FILL * boxes)
-    if counts.any():
-        counts &= areas >= MINOR * np.median(areas[counts])
-    areas = areas[counts] / islands.size
-    if len(areas) < FIELD or areas.max() > MAX_SHARE * areas.sum() or areas.mean() < SPOT * usual_share:
-        return None
-    return np.concatenate([[0], np.cumsum(counts) * counts])[islands]
+    usual = sizes[np.searchsorted(np.cumsum(sizes**0.5), np.sum(sizes**0.5) / 2)]  # so that crumbs cannot outvote
+    counts = is_thing & (areas >= MINOR * usual) & ~(is_cut & (areas > 2 * usual))
+    if (counts & ~is_cut).sum() < FIELD:
+        scenery = areas[is_thing & is_cut & (boxes < 1)].sum()
+        counts &= ~is_cut
+        if usual < LONE_DUST or scenery > SCENERY * areas[counts].sum():
+            return None
+    return np.concatenate([[0], np.where(counts, np.cumsum(counts), OTHER)])[islands]
 
 
 def box_around(island: np.ndarray, size: tuple[int, int]) -> Box:
     """Of an island's mask, with a margin, in the pixels of a picture of this size."""
     ((rows, columns),) = ndimage.find_objects(island.view(np.uint8))
     corners = np.array([[columns.start, rows.start], [columns.stop, rows.stop]])
-    corners = corners + MARGIN * np.ptp(corners, axis=0).max() * np.array([[-1], [1]])
+    corners = corners + max(2, MARGIN * np.ptp(corners, axis=0).max()) * np.array([[-1], [1]])
     left, top, right, bottom = ((corners / island.shape[::-1]).clip(0, 1) * size).round().astype(int).ravel().tolist()
     return left, top, right, bottom
 

@@ -14,7 +14,7 @@ from .regions import TOUCHING, Box
 from .specks import run_starts
 
 MAX_SIDE = 1024  # cells. A larger mask is averaged down, which keeps its edges to a fraction of a cell
-SMOOTHING = 0.7  # cells. Without it, the steps of a slanting edge add a pixel to each length
+SMOOTHING = 1.0  # cells. Without it, the steps of a slanting edge add a pixel to each length
 ROUND = 1.15  # a shape that spreads less than this much further one way than the other has no axis of spread
 NEAR = 0.05  # of the largest piece's size: a gap such as a seam or a pin leaves
 LARGE = 0.2  # of an object's largest piece: what something in front has cut off

@@ -1,5 +1,6 @@
 """Finding a picture's objects, and reading each by itself: with its own specialist, and from nearer if it is small."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,12 +16,14 @@ from torch import Tensor
 from ..layers.naming import CELLS, LabelledParts
 from ..models.understudy import has_router
 from ..models.xtra_vit import Tree, XtraVisionTransformer
+from .colours import resized
 from .decode import trees_of
 from .encode import Encoder, View
-from .grouping import ALIKE, Groups, find_groups
-from .islands import box_around, find_islands, resampled
+from .grouping import ALIKE, FIELD, TWINS, Groups, find_groups
+from .islands import OTHER, box_around, find_islands, resampled
 from .names import Namer, Naming
-from .regions import TOUCHING, Box
+from .regions import TOUCHING, Box, slices
+from .silhouettes import Silhouette, silhouettes
 from .window import Window, check_count
 
 WORTH_A_LOOK = 2.0  # how many times finer the patches of a closer look must be
@@ -28,6 +31,8 @@ FINEST_SCALE = 1.5  # enlarging a picture further shows nothing new
 MAX_CUT = 0.5  # of a side of a closer look. If the object lies on more, the look has not found its outline
 SMALL = 0.04  # of the frame. A lone object that is larger costs no second pass
 WELL_PLACED = 40  # patches. With fewer, an object's box is first found by a rough look
+TRAY_SHARE = 0.2  # of the picture. If the finder takes each object to cover more, islands that blur are no tray
+SPOT = 1 / 12  # of what the finder takes an object to cover. Smaller such islands are spots on one
 SCRAP = 4  # patches
 SURE = 0.9  # a specialist's weight
 ROUGH = 0.5  # of a closer look's scale
@@ -88,6 +93,11 @@ class Inspection(NamedTuple):
             chosen.append(best)
         return chosen
 
+    def look_of(self, mask: np.ndarray) -> Tensor:
+        """The mean patch `[D]` under a mask that spans the view, at unit length."""
+        weights = F.adaptive_avg_pool2d(torch.from_numpy(mask)[None].float(), self.groups.numbers.shape)[0]
+        return F.normalize(weights.flatten() @ self.view.patches[0].flatten(0, 1).float().cpu(), dim=0)
+
     def likeness_on(self, patches: np.ndarray) -> float:
         values = np.zeros(0) if self.likeness is None else self.likeness[patches & ~np.isnan(self.likeness)]
         return float(np.quantile(values, 0.9)) if len(values) else math.nan
@@ -100,7 +110,7 @@ class Sighting(NamedTuple):
     maps: list[Tensor]  # [1, K, h, w] for each level of the named tree, and then for the vocabulary if there is one
     tree: Tree  # that decides the labels, without its tokens
     territory: np.ndarray  # [h, w]: where what is no background is this object
-    window: Window | None  # if it was given
+    window: Window | None  # if it was given, or is a silhouette
     number: int  # its place among those given, from 1; otherwise 0
     naming: Naming | None
 
@@ -170,9 +180,12 @@ class ObjectSearch:
         own = whole.groups.numbers == group
         if (len(whole.groups.kept) == 1 and own.mean() > SMALL) or whole.likeness_on(own) > WELL_KNOWN:
             return False
-        scale = own.shape[1] * self.encoder.preprocess.patch / picture.width
-        closer = self.encoder.closest_scale(whole.box_around(group, 0.5, picture.size))
-        return min(closer, FINEST_SCALE) >= WORTH_A_LOOK * scale
+        return self._is_finer(picture, whole, whole.box_around(group, 0.5, picture.size), FINEST_SCALE)
+
+    def _is_finer(self, picture: Image.Image, whole: Inspection, box: Box, most: float = math.inf) -> bool:
+        """Whether a look at this box, enlarged by at most so much, would be worth its cost."""
+        scale = whole.groups.numbers.shape[1] * self.encoder.preprocess.patch / picture.width
+        return min(self.encoder.closest_scale(box), most) >= WORTH_A_LOOK * scale
 
     def _from_nearer(self, picture: Image.Image, whole: Inspection, group: int) -> Iterator[Sighting]:
         placed, members = whole, [group]
@@ -196,27 +209,57 @@ class ObjectSearch:
         for groups in twins if len(twins) > 1 else [members] * bool(members):
             yield from self._sightings(close, land & np.isin(territories, groups))
 
+    def _in_silhouette(self, picture: Image.Image, whole: Inspection, silhouette: Silhouette) -> Iterator[Sighting]:
+        """One object, or several like ones that touch. A taught model may leave some of it out, or all."""
+        window, seen = silhouette.window._replace(certain=not self.model.labelled), whole
+        if self._is_finer(picture, whole, window.box) and not whole.likeness_on(whole.groups.numbers > 0) > WELL_KNOWN:
+            seen = self._look(picture, window.box)
+        else:
+            inside = np.zeros(picture.size[::-1], bool)
+            inside[slices(window.box)] = window.inside
+            window = window._replace(box=whole.view.box, inside=inside)
+        numbers = seen.groups.numbers
+        land = window.on_grid(numbers.shape)
+        members = [group for group in seen.groups.kept if land[numbers == group].mean() > 0.5]
+        if silhouette.is_convex or len(members) < 2:
+            yield from self._sightings(seen, land, window)
+            return
+        territories = seen.groups._replace(numbers=numbers * np.isin(numbers, members)).territories()
+        shares = resized(territories.astype(np.int32), window.inside.shape[::-1])
+        for group in members:
+            own = window._replace(inside=window.inside & (shares == group))
+            yield from self._sightings(seen, land & (territories == group), own)
+
     def _on_tray(self, picture: Image.Image, whole: Inspection) -> tuple[list[Sighting], list[int]]:
-        """What lies on the islands of a plain ground, and the scan's groups that lie on none."""
+        """What lies on the islands of a plain ground, and the scan's groups that lie on something else."""
         numbers, kept, _, usual_share = whole.groups
-        is_known = whole.likeness_on(numbers > 0) > WELL_KNOWN
-        if is_known or (islands := find_islands(picture, usual_share)) is None:
+        if (islands := find_islands(picture)) is None:
             return [], kept
-        patches, on_objects = whole.view.patches[0].float().cpu(), np.isin(numbers, kept)
-        usual_look = patches[torch.from_numpy(on_objects)].mean(dim=0)
-        is_alike = F.cosine_similarity(patches, usual_look, dim=2).numpy() > ALIKE
-        promising = np.array(Image.fromarray(on_objects | is_alike).resize(islands.shape[::-1]))
-        chosen = np.setdiff1d(islands[promising], [0]).tolist()  # labels and rulers are islands too
-        check_count(len(chosen))
-        covered = F.adaptive_max_pool2d(torch.from_numpy(islands > 0)[None].float(), numbers.shape)[0].numpy() > 0
+        check_count(int(islands.max()) // 2)  # at once; not all need be objects
+        outlined = {island: silhouettes(picture, islands, island) for island in range(1, islands.max() + 1)}
+        check_count(sum(map(len, outlined.values())))
+        doubtful = [island for island in outlined if not outlined[island]]
+        is_field = len(outlined) >= FIELD and (islands > 0).mean() / len(outlined) > SPOT * usual_share
+        if 2 * len(doubtful) <= len(outlined):  # labels and rulers are islands too
+            usual = whole.look_of((islands > 0) & ~np.isin(islands, doubtful))
+            chosen = [island for island in doubtful if whole.look_of(islands == island) @ usual > TWINS]
+        elif is_field and usual_share < TRAY_SHARE:
+            patches, on_objects = F.normalize(whole.view.patches[0].float().cpu(), dim=2), np.isin(numbers, kept)
+            promising = on_objects | (patches @ whole.look_of(on_objects) > ALIKE).numpy()
+            chosen = np.intersect1d(islands[resized(promising, islands.shape[::-1])], doubtful).tolist()
+        else:
+            return [], kept
         sightings = [each for island in chosen for each in self._on_island(picture, islands, island)]
-        return sightings, [group for group in kept if group not in numbers[covered]]
+        for silhouette in itertools.chain(*outlined.values()):
+            sightings += self._in_silhouette(picture, whole, silhouette)
+        on_other = resized(islands == OTHER, numbers.shape[::-1])
+        return sightings, [group for group in kept if on_other[numbers == group].mean() > 0.5]
 
     def _given(self, picture: Image.Image, whole: Inspection, window: Window, number: int) -> Iterator[Sighting]:
         seen = whole if window.box == whole.view.box else self._look(picture, window.box)
         shape = seen.groups.numbers.shape
         if window.certain:
-            territory = F.adaptive_max_pool2d(torch.from_numpy(window.inside)[None].float(), shape)[0].numpy() > 0
+            territory = window.on_grid(shape)
         elif self.encoder.finder is None or not seen.groups.kept:
             territory = np.ones(shape, bool)
         else:

@@ -168,7 +168,7 @@ class Canvas:
             labels = levels.merges[labels]
         if not (own := labels > 0).any():
             return
-        if window is None:
+        if not sighting.number:
             (left, top), columns, rows = cutting.box[:2], *(np.flatnonzero(own.any(axis=axis)) for axis in (0, 1))
             self.found.append((left + columns[0], top + rows[0], left + columns[-1] + 1, top + rows[-1] + 1))
         naming, number = cutting.naming, sighting.number or len(self.found)

@@ -131,7 +131,9 @@ class PartPredictor:
         self.level, self.namer = _level_and_namer(self.model, factors)
         self.names = (names and self.model.part_names is None) or self.model.vocabulary is not None
         if self.names and self.namer is None:
-            raise XtraError(f"Names need DINOv2's small or base backbone, and at most {FIRST_VALUE} factors.")
+            raise XtraError(
+                f"Names need a shipped DINOv2 model or one made from it, and at most {FIRST_VALUE} factors."
+            )
         self.legends = [Legend.of(self.model, level) for level in range(len(self.model.level_sizes))]
         self.legends += [self.namer.legend] if self.namer else []
         self.legend = self.legends[-1 if self.names else self.level]

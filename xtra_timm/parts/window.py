@@ -25,6 +25,10 @@ class Window(NamedTuple):
     certain: bool  # whether all of `inside` is the object
     number: int = 0  # the object's, if a file gave it one
 
+    def on_grid(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The cells in which the object may be, of a grid over the box."""
+        return F.adaptive_max_pool2d(torch.from_numpy(self.inside)[None].float(), shape)[0].numpy() > 0
+
     def restrict(self, maps: Tensor) -> Tensor:
         """Maps `[1, K, h, w]` over the box, with the background where the object cannot be."""
         inside = F.adaptive_avg_pool2d(
