@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 import timm
-import torch
-from common import BASE, Results, arguments, teach
+from common import BASE, teach
 
 from xtra_timm import PartPredictor
-from xtra_timm.evaluation import read_dataset
 from xtra_timm.evaluation.remembered import remember_passes
 
 

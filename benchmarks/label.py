@@ -30,8 +30,7 @@ from xtra_timm.app.session import open_session
 from xtra_timm.evaluation import read_dataset
 from xtra_timm.evaluation.remembered import remember_passes
 from xtra_timm.outputs import gallery
-from xtra_timm.outputs.folder import result_of
-from xtra_timm.outputs.sources import Sources
+from xtra_timm.outputs.folder import ResultFolder
 from xtra_timm.outputs.stored import open_results
 
 CLICKS, PICTURES, TIMED_CLICKS = 60, 3, 20
@@ -109,10 +108,10 @@ def waiting(samples: Sequence[Any], count: int, scratch: Path) -> dict[str, floa
 def large_gallery(photos: Sequence[Path], count: int, scratch: Path) -> dict[str, float]:
     """A few real results, each listed under many names."""
     xtra_here("parts", *photos, "-o", scratch, "--model", SMALL, "--size", 224)
-    manifest = open_results(scratch)
-    real = [result_of(manifest, source) for source in Sources(manifest).all]
+    folder = ResultFolder(open_results(scratch))
+    real = list(map(folder.result_of, folder.with_results()))
     results = [real[i % len(real)]._replace(name=f"{i:05}.jpg") for i in range(count)]
-    gallery.write_gallery(scratch / "large.html", results, scratch, "Large", [])
+    gallery.write_gallery(scratch / "large.html", results, scratch, "Large", [], {})
     with sync_playwright() as playwright:
         page, found = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), {}
         steps = {

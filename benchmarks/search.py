@@ -5,6 +5,7 @@ from common import BASE_V2, Results, arguments, paths, test_only, xtra_here
 
 from xtra_timm.outputs.search import WHOLE, Index
 from xtra_timm.outputs.stored import open_results
+from xtra_timm.parts.legend import Legend
 
 
 def retrieval(vectors: np.ndarray, species: np.ndarray) -> dict[str, float]:
@@ -26,4 +27,4 @@ if __name__ == "__main__":
     species = np.array([label_of[source.name] for source in index.listed])
     for row in (WHOLE, *range(8)):
         if results.lacks(key := "CLS" if row == WHOLE else f"factor {row}"):
-            results[key] = retrieval(index.vectors(8, row, width=768), species)
+            results[key] = retrieval(index.vectors(Legend.unnamed(8), [row], width=768), species)

@@ -38,8 +38,10 @@ def test_features_and_parts_stay_near_the_one_way_models(joint, small, pixels):
 
 
 @torch.no_grad()
-def test_the_patches_of_dinov2_v2_read_what_the_factors_saw(pixels):
-    joint = timm.create_model(f"{NAME}.dinov2_v2", pretrained=True).eval()
+@pytest.mark.parametrize(("tag", "least", "most"), [("dinov2_v2", 0.02, 1), ("dinov2_v3", 1e-4, 0.02)])
+def test_the_patches_read_what_the_factors_saw_as_the_model_card_says(pixels, tag, least, most):
+    """Those of dinov2_v3 hardly do."""
+    joint = timm.create_model(f"{NAME}.{tag}", pretrained=True).eval()
 
     def exchange(block, args, kwargs):
         kwargs["beside"].tokens[0] = kwargs["beside"].tokens[0].flip(0)
@@ -47,7 +49,7 @@ def test_the_patches_of_dinov2_v2_read_what_the_factors_saw(pixels):
     own = joint.forward_factors(pixels).patches
     with joint.blocks[-1].register_forward_pre_hook(exchange, with_kwargs=True):
         other = joint.forward_factors(pixels).patches
-    assert ((other - own).norm(dim=2) / own.norm(dim=2)).mean() > 0.02
+    assert least < ((other - own).norm(dim=2) / own.norm(dim=2)).mean() < most
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from xtra_timm import PartPredictor, XtraError
 from xtra_timm.evaluation import evaluate_factors
 from xtra_timm.io.pictures import load_picture
 from xtra_timm.io.preprocess import Preprocess
-from xtra_timm.models import dinov2, pretrained, understudy
+from xtra_timm.models import dinov2, pretrained
 from xtra_timm.models.finder import FINDERS, VOCABULARIES
 from xtra_timm.models.loading import open_model
 from xtra_timm.models.xtra_vit import is_factor_key
@@ -67,7 +67,7 @@ def test_any_dinov2_repository_loads(args, tmp_path):
 def test_every_shipped_file_is_whole():
     entries = json.loads((ROOT / "weights" / "manifest.json").read_text())["files"]
     names = {name for entry in entries.values() for name in entry["models"]}
-    helpers = understudy.NAME, *FINDERS.values(), *VOCABULARIES.values()
+    helpers = *FINDERS.values(), *VOCABULARIES.values()
     assert names == {*timm.list_pretrained(["xtra*", "vct_*"]), *helpers}
     for filename, entry in entries.items():
         content = (ROOT / "weights" / filename).read_bytes()

@@ -8,7 +8,7 @@ from helpers import PHOTOS, figure, tiny
 from PIL import Image, ImageDraw, ImageOps
 
 from xtra_timm import PartPredictor, XtraError
-from xtra_timm.models import finder, pretrained, understudy
+from xtra_timm.models import finder, pretrained
 from xtra_timm.models.finder import finder_for
 from xtra_timm.parts import FitSettings, fit, grouping, window
 from xtra_timm.parts.encode import View
@@ -97,7 +97,7 @@ def test_only_dinov2_has_a_finder(small):
 
 
 def test_a_model_that_was_not_made_from_our_weights_loads_none(pictures, monkeypatch):
-    for module in (finder, pretrained, understudy):
+    for module in (finder, pretrained):
         monkeypatch.setattr(module, "load_factor_file", pytest.fail)
     model = fit(pictures, "facebook/dinov2-small", FitSettings(factors=3, size=56, steps=1, starts=1))
     assert model.pretrained_cfg["license"] == "apache-2.0"

@@ -76,9 +76,28 @@ def test_a_turned_bar_measures_the_same(angle):
     assert found.pieces == 1 and not found.touches_frame
 
 
+@pytest.mark.parametrize("angle", [0, 7, 20, 45, 61])
+def test_a_square_is_square_at_any_angle(angle):
+    square = Image.new("L", (800, 800))
+    square.paste(255, (200, 200, 600, 600))
+    mask = np.array(square.rotate(angle).reduce(4)) > 127
+    found = measure(mask, (0, 0, 200, 200), (200, 200))
+    assert (found.length, found.width) == pytest.approx((100, 100), abs=0.8)
+    assert (found.angle - angle + 45) % 90 - 45 == pytest.approx(0, abs=0.5)
+
+
+def test_a_part_is_measured_along_its_object_and_without_strays():
+    mask = np.zeros((300, 100), bool)
+    mask[10:50, 10:90] = mask[280:290, 40:60] = True
+    mask[:, 49:51] = False  # a seam
+    found = measure(mask, (0, 0, 100, 300), (100, 300), angle=90)
+    assert (found.length, found.width) == pytest.approx((40, 80), abs=0.1)
+    assert (found.pieces, found.stray_area, found.area) == (4, 180, 3300)
+
+
 def test_pieces_frame_and_colours():
     found = measure(np.array([[True, False, True]]), (2, 4, 5, 5), (5, 9))
-    assert found == (2, pytest.approx(3), pytest.approx(1), 0.0, (3.5, 4.5), 2, True)
+    assert found == (2, pytest.approx(3), pytest.approx(1), pytest.approx(3), 0.0, (3.5, 4.5), 2, 0, True)
     picture = Image.fromarray(np.arange(12, dtype=np.uint8).reshape(1, 4, 3))
     sums = colour_sums(picture, np.array([[2, 0, 2, 2]], np.uint8), np.array([[1, 0, 3, 3]], np.uint8))
     assert sums.tolist() == [[1, 2, 0, 1, 2], [3, 2, 15, 17, 19]]

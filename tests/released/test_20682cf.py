@@ -1,7 +1,6 @@
 """The files of the first release open, with the numbers that it gave."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import probes
 import pytest
 import timm
 import torch
-from helpers import unrefined, TIMM_REPO, correct_labels, needs_timm_scripts, python, write_image_folder
+from helpers import TIMM_REPO, correct_labels, needs_timm_scripts, python, write_image_folder
 from PIL import Image
 
 from xtra_timm import PartPredictor
@@ -118,16 +117,17 @@ def test_train_py_resumes_with_its_optimizer(stored):
     assert torch.equal(after["state_dict"]["mixing.prototypes"], before["state_dict"]["mixing.prototypes"])
 
 
-def test_results_of_xtra_parts(stored, xtra):
-    """A rerun takes the stored result for its own, and leaves or writes the same values under the same name."""
-    xtra("parts", "cat.png", "-o", "parts", "--model", "local-dir:fitted", "--size", 32, "--arrays")
-    assert set(os.listdir("parts")) == {".xtra-manifest", "cat.objects.png", "gallery", *os.listdir(RELEASE / "parts")}
-    predictor = PartPredictor("local-dir:fitted", 32)
-    for folder, fresh in ((RELEASE / "parts", unrefined(predictor, "cat.png")), (Path("parts"), predictor("cat.png"))):
-        labels, arrays = np.array(Image.open(folder / "cat.labels.png")), np.load(folder / "cat.npz")
-        assert len(np.unique(labels)) > 1 and (labels == fresh[0]).mean() > 0.999
-        assert arrays["maps"] == pytest.approx(fresh[1], abs=1e-4)
-        assert arrays["factors"] == pytest.approx(fresh[2], abs=1e-4)
+def test_results_of_xtra_parts(stored, xtra, pictures):
+    """They stay as they are until their picture is named. The model still gives their arrays."""
+    flags = ("-o", "parts", "--model", "local-dir:fitted", "--size", 32, "--arrays")
+    assert "name them again: cat.png" in xtra("parts", pictures / "00.png", *flags).err
+    assert all(Path("parts", each.name).read_bytes() == each.read_bytes() for each in RELEASE.glob("parts/cat.*"))
+    assert "Kept" not in xtra("parts", "cat.png", *flags).err
+    predictor, arrays = PartPredictor("local-dir:fitted", 32), np.load(RELEASE / "parts" / "cat.npz")
+    assert np.array_equal(Image.open("parts/cat.labels.png"), predictor("cat.png").labels)
+    out = predictor.model.forward_factors(predictor.encoder.prepare(Image.open("cat.png")).pixels[None])
+    assert arrays["maps"] == pytest.approx(out.maps[0].detach().numpy(), abs=1e-4)
+    assert arrays["factors"] == pytest.approx(out.factors[0].detach().numpy(), abs=1e-4)
 
 
 def test_a_corrected_label_file_is_kept(stored, xtra):

@@ -1,8 +1,9 @@
 """The files of release 0.1.0 open, with the numbers that it gave. `make_fixtures.py` wrote them."""
 
+import csv
 import json
-import os
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import probes
 import pytest
 import timm
 import torch
-from helpers import unrefined, SMALL, correct_labels, figure, save
+from helpers import SMALL, correct_labels, figure, save
 from PIL import Image
 
 from xtra_timm import PartPredictor
@@ -30,6 +31,15 @@ def stored(tmp_path, monkeypatch):
 def assert_same(outputs, name, tolerance=2e-4):
     for key, values in OUTPUTS[name].items():
         assert outputs[key] == pytest.approx(values, abs=tolerance), key
+
+
+def areas(table, picture):
+    """Of each label."""
+    found = Counter()
+    with open(table, encoding="utf-8-sig") as file:
+        for row in (row for row in csv.DictReader(file) if row["picture"] == picture):
+            found[int(row["label"])] += int(row["area"])
+    return found
 
 
 def visible(folder):
@@ -54,9 +64,12 @@ def test_a_model_folder(stored, xtra, folder):
     assert "license_name: non-commercial-research" in Path(folder, "README.md").read_text()
 
 
-def test_a_taught_model_knows_its_size_and_gives_its_labels():
-    labels = unrefined(PartPredictor(RELEASE / "taught"), RELEASE / "photos" / "cat.png")[0]
-    assert (labels == np.array(Image.open(RELEASE / "named" / "cat.labels.png"))).mean() > 0.999
+def test_a_taught_model_knows_its_size_and_its_results_keep_their_labels(stored, xtra):
+    assert PartPredictor("taught").size == 48
+    xtra("parts", "photos/twin.png", "-o", "named", "--csv", "--model", "taught")
+    assert Path("named/cat.labels.png").read_bytes() == (RELEASE / "named" / "cat.labels.png").read_bytes()
+    labels = np.array(Image.open("named/cat.labels.png"))
+    assert areas("named/parts.csv", "cat.png") == {value: (labels == value).sum() for value in np.setdiff1d(labels, [0])}
 
 
 def test_a_state_dict_and_whole_pickled_models():
@@ -90,18 +103,20 @@ def test_results_are_searched_as_they_are(stored, xtra):
 
 
 def test_results_are_adopted_whole(stored, xtra):
-    assert "Kept" not in xtra("parts", "photos/cat.png", *RERUN).err
-    earlier, now = {name for name in visible(RELEASE / "results") if name.name != "search.html"}, set(visible("results"))
-    assert all(name.parts[0] == "crops" for name in earlier - now)
-    assert all(name.parts[0] in ("crops", "objects", "gallery") or name.match("*objects.*") for name in now - earlier)
+    assert "Kept" not in xtra("parts", save(figure(9)[0], Path("new/new.png")), *RERUN).err
+    for name in visible(RELEASE / "results"):
+        if name.suffix in (".png", ".jpg", ".npz"):
+            assert Path("results", name).read_bytes() == (RELEASE / "results" / name).read_bytes()
+    for picture in ("cat.png", "more/turned.jpg", "twin.jpg", "twin.png"):
+        assert areas("results/parts.csv", picture) == areas(RELEASE / "results" / "parts.csv", picture) != {}
+
+
+def test_a_picture_that_is_named_gains_its_objects(stored, xtra):
+    assert "Kept" not in xtra("parts", "photos", *RERUN).err
     for stem in ("cat", "more/turned", "twin.jpg", "twin.png"):  # the cut-outs follow the new labels
-        cut_out = {k for k in range(1, 8) if Path(f"crops/factor {k}/{stem}.crop.png") in now}
+        cut_out = {k for k in range(1, 8) if Path(f"results/crops/factor {k}/{stem}.crop.png").exists()}
         assert cut_out == set(np.unique(Image.open(f"results/{stem}.labels.png")).tolist()) - {0}
-    predictor = PartPredictor(RERUN[RERUN.index("--model") + 1], RERUN[RERUN.index("--size") + 1])
-    stored_labels = Image.open(RELEASE / "results" / "cat.labels.png")
-    assert np.mean(unrefined(predictor, "photos/cat.png")[0] == stored_labels) > 0.999
-    assert np.array_equal(Image.open("results/cat.labels.png"), predictor("photos/cat.png").labels)
-    assert [name for name in os.listdir("results") if name.startswith(".")] == [".xtra-manifest"]
+    assert np.array_equal(Image.open("results/cat.objects.png"), PartPredictor("fitted", 48)("photos/cat.png").object_labels)
 
 
 def test_corrections_in_them_are_kept(stored, xtra):
@@ -111,7 +126,8 @@ def test_corrections_in_them_are_kept(stored, xtra):
     Image.open("results/twin.jpg.labels.png").rotate(180).save("results/twin.jpg.labels.png")  # without its text
     edited = {path: path.read_bytes() for path in (table, crop, Path("results/twin.jpg.labels.png"))}
     edited[Path("results/cat.labels.png")] = correct_labels(Path("results/cat.labels.png"))
-    xtra("parts", save(figure(9)[0], Path("new/new.png")), *RERUN)
+    assert "name them again" in xtra("parts", save(figure(9)[0], Path("new/new.png")), *RERUN).err
+    xtra("parts", "photos", *RERUN)
     assert all(path.read_bytes() == content for path, content in edited.items())
     listed = {line.split(",")[0] for line in Path("results/parts~new.csv").read_text().splitlines()[1:]}
     assert listed == {"cat.png", "more/turned.jpg", "twin.jpg", "twin.png", "new.png"}

@@ -18,8 +18,6 @@ import timm
 import torch
 from PIL import Image, ImageDraw, PngImagePlugin
 
-from xtra_timm.parts.decode import Levels
-
 ROOT = Path(__file__).parents[2]
 PHOTOS = ROOT / "docs" / "photos"
 SMALL = "xtra_vit_small_patch16"
@@ -173,17 +171,6 @@ def correct_labels(path):
     labels.putpixel((9, 9), 1 + (labels.getpixel((9, 9)) == 1))
     labels.save(path, pnginfo=info)
     return path.read_bytes()
-
-
-@torch.no_grad()
-def unrefined(predictor, path):
-    """The labels, maps and factors of the model's own maps of the whole picture, as earlier releases wrote them."""
-    picture, model = Image.open(path).convert("RGB"), predictor.model
-    (view,) = predictor.encoder([predictor.encoder.prepare(picture)])
-    tree = model.tree_from(view.patches, view.stream)
-    labels = Levels.decode(model, view.patches, view.stream, picture).labels(-1, picture.size)
-    factors = model.factors_at(tree, -1, view.patches.flatten(1, 2))
-    return predictor.legend.to_values(labels), tree.maps[-1][0].numpy(), factors[0].numpy()
 
 
 def drawn(canvas):

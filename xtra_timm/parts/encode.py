@@ -14,7 +14,6 @@ from ..io.flow import stop_if_abandoned
 from ..io.pictures import cut
 from ..io.preprocess import Preprocess
 from ..models.finder import FINDERS, finder_for, forward_tapped, resume_tapped, tap_block
-from ..models.understudy import understudy_for
 from ..models.xtra_vit import XtraVisionTransformer
 from .colours import preview
 from .regions import Box
@@ -46,7 +45,7 @@ class View(NamedTuple):
     cls: Tensor  # [1, D]
     patches: Tensor  # [1, h, w, D]
     stream: Tensor  # [1, M, D]
-    hidden: Tensor  # [1, lead + h * w, D']: see `forward_tapped`. It is the understudy's own, where there is one
+    hidden: Tensor  # [1, lead + h * w, D']: see `forward_tapped`
 
     @property
     def hidden_grid(self) -> Tensor:
@@ -66,14 +65,13 @@ def choose_precision(precision: str | None, fast: bool, device: torch.device) ->
 
 
 class Encoder:
-    """Runs a model's blocks in some precision, or a smaller model's in their place. The model is left as it is."""
+    """Runs a model's blocks in some precision. The model is left as it is."""
 
     def __init__(self, model: XtraVisionTransformer, size: int, fast: bool, precision: str) -> None:
         fast = fast and not model.labelled  # it compares patches with stored ones, so only its precision may be lower
         self.like, self.fast, self.half = model.factor_token, fast, HALVES.get(precision)
         self.preprocess = Preprocess.for_model(model, size)
-        self.understudy = understudy_for(model) if fast else None
-        self.vit: Any = model if self.understudy is None else self.understudy.vit
+        self.vit: Any = model
         self.finder = finder_for(self.vit)
         self.finder_name = self.finder and FINDERS[self.vit.embed_dim]
         if fast:
@@ -105,8 +103,6 @@ class Encoder:
         """The tensors of a `View`, for a batch `[B, C, H, W]`."""
         with self._autocast():
             *outputs, hidden = forward_tapped(self.vit, pixels.to(self.vit.factor_token))
-        if self.understudy is not None:
-            outputs = list(self.understudy.translate(*(output.float() for output in outputs)))
         return [*(output.to(self.like) for output in outputs), hidden]
 
     def __call__(self, batch: Sequence[Prepared]) -> list[View]:
@@ -133,7 +129,4 @@ class Encoder:
         tokens = F.pad(seen.flatten(), (view.hidden.shape[1] - seen.numel(), 0), value=True)
         with self._autocast():
             outputs = resume_tapped(self.vit, view.hidden[:, tokens.to(view.hidden.device)])
-        if self.understudy is None:
-            return outputs[2].to(self.like)
-        adapter = self.understudy.adapter
-        return adapter.factor_tokens(adapter.summary(*(output.float() for output in outputs))).to(self.like)
+        return outputs[2].to(self.like)

@@ -56,6 +56,7 @@ def _without_strays(mask: np.ndarray, is_object: bool) -> tuple[np.ndarray, int]
 def _hull(shares: np.ndarray) -> np.ndarray:
     """`[N, 2]`: the corners of its convex outline, with y upwards."""
     smooth = ndimage.gaussian_filter(shares, SMOOTHING)
+    smooth = smooth if smooth.max() > 0.9 else shares  # what is only a few cells thick would lose its shape
     points = np.concatenate(find_contours(smooth, smooth.max() / 2))[:, ::-1] * (1, -1)
     return points[ConvexHull(points).vertices]
 

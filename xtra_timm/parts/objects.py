@@ -14,7 +14,6 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..layers.naming import CELLS, LabelledParts
-from ..models.understudy import has_router
 from ..models.xtra_vit import Tree, XtraVisionTransformer
 from .colours import resized
 from .decode import trees_of
@@ -33,6 +32,7 @@ SMALL = 0.04  # of the frame. A lone object that is larger costs no second pass
 WELL_PLACED = 40  # patches. With fewer, an object's box is first found by a rough look
 TRAY_SHARE = 0.2  # of the picture. If the finder takes each object to cover more, islands that blur are no tray
 SPOT = 1 / 12  # of what the finder takes an object to cover. Smaller such islands are spots on one
+FOREIGN = 0.35  # a cosine to the usual island. Among like things, what has less is no specimen
 SCRAP = 4  # patches
 SURE = 0.9  # a specialist's weight
 ROUGH = 0.5  # of a closer look's scale
@@ -127,7 +127,7 @@ def _likeness(layer: LabelledParts, patches: Tensor, on_parts: Tensor) -> np.nda
 class ObjectSearch:
     def __init__(self, model: XtraVisionTransformer, encoder: Encoder, namer: Namer | None) -> None:
         self.model, self.encoder, self.namer = model, encoder, namer
-        self.routes = has_router(model) and not model.labelled
+        self.routes = model.hierarchical and len(model.mixing.prototypes) > 1 and not model.labelled
         # The votes' weight is one over the root of the number of pictures.
         self.least_likeness = np.interp(float(model.naming.vote_weight) if model.labelled else 0, (0, 1), UNLIKE)
 
@@ -241,8 +241,11 @@ class ObjectSearch:
         doubtful = [island for island in outlined if not outlined[island]]
         is_field = len(outlined) >= FIELD and (islands > 0).mean() / len(outlined) > SPOT * usual_share
         if 2 * len(doubtful) <= len(outlined):  # labels and rulers are islands too
-            usual = whole.look_of((islands > 0) & ~np.isin(islands, doubtful))
-            chosen = [island for island in doubtful if whole.look_of(islands == island) @ usual > TWINS]
+            looks = torch.stack([whole.look_of(islands == island) for island in outlined])
+            cosines = dict(zip(outlined, (looks @ F.normalize(looks.median(dim=0).values, dim=0)).tolist()))
+            chosen = [island for island in doubtful if cosines[island] > TWINS]
+            if sum(cosine > TWINS for cosine in cosines.values()) > max(2, 2 / 3 * len(cosines)):
+                outlined = {island: own for island, own in outlined.items() if cosines[island] > FOREIGN}
         elif is_field and usual_share < TRAY_SHARE:
             patches, on_objects = F.normalize(whole.view.patches[0].float().cpu(), dim=2), np.isin(numbers, kept)
             promising = on_objects | (patches @ whole.look_of(on_objects) > ALIKE).numpy()

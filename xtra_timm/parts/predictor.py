@@ -98,7 +98,7 @@ class PartPredictor:
         factors: Which level to give, by its number of factors: 32, 16 or 8 as shipped. By default the coarsest.
         names: Label each part by its name, in a fixed vocabulary. A model that you named or taught always does.
         fast: Give nearly the same parts in a fraction of the time. Pictures are read at 6/7 of the size and in a lower
-            precision, and DINOv2-small stands in for DINOv2-base. A taught model has only the lower precision.
+            precision. A taught model has only the lower precision.
         precision: Of the blocks: "fp32", "bf16", "fp16", or on a CPU "int8". By default "fp32"; with `fast`, "int8" on
             a CPU and "fp16" elsewhere.
         batch_size: The most pictures of one shape that run together: by default 1 on a CPU and 16 elsewhere. It is

@@ -22,7 +22,7 @@ MIN_HOLE = 0.01  # of the thing's area. Smaller spots of the ground's colour are
 MIN_PIECE = 0.2  # of the largest, for a piece that is a thing of its own
 RECTANGLE = 0.95  # of its length times its width
 PRINTED = 0.05  # of a rectangle. If more has another colour, it is a card, a label or a ruler
-CONVEX = 0.93  # of its hull
+CONVEX = 0.9  # of its hull
 
 
 class Silhouette(NamedTuple):
@@ -87,5 +87,5 @@ def silhouettes(picture: Image.Image, islands: np.ndarray, island: int) -> list[
         own = Image.fromarray((coverage * ndimage.binary_dilation(mask, TOUCHING)).astype(np.float32))
         window = Window(box, np.asarray(own.resize(full, Image.Resampling.BILINEAR)) > 0.5, True)
         filled = ndimage.binary_fill_holes(cut_down)
-        found.append(Silhouette(window, filled.sum() > CONVEX * convex_hull_image(filled, False).sum()))
+        found.append(Silhouette(window, filled.sum() > CONVEX * convex_hull_image(filled).sum()))
     return found
