@@ -1,0 +1,42 @@
+"""A project of `xtra label` from release 9482157 opens whole. `make_project.py` wrote it."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from xtra_timm import PartPredictor
+from xtra_timm.app.session import open_session
+
+RELEASE = Path(__file__).parent / "9482157" / "project"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A copy of the release's files, as the working directory."""
+    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "stored"))
+
+
+def opened(model):
+    return open_session(Path("photos"), Path("own"), model=model, size=32, device="cpu")
+
+
+def marks_files(root):
+    return {path.relative_to(root): path.read_bytes() for path in Path(root).rglob("labels/**/*.json")}
+
+
+def test_its_names_and_marks_are_all_there(stored, tiny_name):
+    session = opened(tiny_name)
+    assert session.project.names == ["background", "head", "Flügel", "body"]
+    assert [session.marks(index)["state"] for index in range(4)] == ["marked", "accepted", "empty", "marked"]
+    assert [mark["name"] for mark in session.marks(0)["marks"]] == ["head", "body", "background"]
+    assert session.marks(0)["marks"][0]["places"] == [[0.5, 0.25]]
+    assert len(marks_files(RELEASE)) == 4 and marks_files(".") == marks_files(RELEASE)
+
+
+def test_its_model_is_saved_again_with_the_same_values(stored, tiny_name):
+    before = PartPredictor("own/model").legend
+    session = opened(tiny_name)
+    session.save()
+    assert session.overview()["saving"]["state"] == "saved"
+    assert PartPredictor("own/model").legend == before and before.names == ("background", "body", "head")
