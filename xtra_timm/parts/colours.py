@@ -1,7 +1,7 @@
 """One colour for each factor, as a palette and over the picture."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -11,6 +11,7 @@ from skimage.color import deltaE_cie76, rgb2lab
 from ..io.pictures import Source, load_picture
 
 MAX_OVERLAY_SIDE = 1600
+APART = 22  # in CIELAB's plane of hues. Two tints that are further apart are not mistaken for each other
 
 
 def _palette() -> np.ndarray:
@@ -28,6 +29,22 @@ def _palette() -> np.ndarray:
 
 
 PALETTE = _palette()
+# Over a photo a colour's lightness is the photo's to change, so only its place among the hues tells it from another.
+_HUES = rgb2lab((PALETTE / 255 + 0.5) / 2)[:, 1:]
+
+
+def colours_apart(groups: Sequence[Collection[str]]) -> np.ndarray:
+    """A colour `[N, 3]` for each of N parts, given the groups that each is seen in.
+
+    Each takes the palette's first free colour that is clearly unlike those in its groups, or else the least alike.
+    """
+    chosen: list[int] = []
+    for own in groups:
+        beside = [colour for colour, other in zip(chosen, groups) if not set(own).isdisjoint(other)]
+        gaps = np.linalg.norm(_HUES[:, None] - _HUES[beside], axis=2).min(axis=1, initial=APART)
+        gaps[[0, *chosen]] = -1
+        chosen.append(int(gaps.argmax()))
+    return PALETTE[chosen]
 
 
 def label_image(labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
@@ -90,6 +107,8 @@ def write_names(shown: Image.Image, labels: np.ndarray, objects: np.ndarray, nam
 def overlay(picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
     """A picture tinted by its labels, and shrunk to a long side of at most 1600 pixels.
 
+    The picture is made grey first. Otherwise a red tint on a blue bird would look like another part's purple.
+
     Args:
         picture: A path, or a PIL image that is already upright.
         labels: `[H, W]`, as `PartPredictor` gives them.
@@ -97,6 +116,6 @@ def overlay(picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE) 
     """
     if not isinstance(picture, Image.Image):
         picture = load_picture(picture)
-    shown = preview(picture).convert("RGB")
+    shown = preview(picture).convert("L").convert("RGB")
     colours = label_image(np.asarray(labels), palette).resize(shown.size, Image.Resampling.NEAREST).convert("RGB")
     return Image.blend(shown, colours, 0.5)

@@ -8,10 +8,11 @@ import numpy as np
 from ..errors import XtraError, some
 from ..layers.vocabulary import UNKNOWN, Word
 from ..models.xtra_vit import XtraVisionTransformer
-from .colours import PALETTE
+from .colours import PALETTE, colours_apart
 from .labels import looked_up
 
 GREY = 150
+PLAIN_VALUES = 64  # values below this choose their colours. Higher ones would choose colours that are too much alike
 
 
 class Legend(NamedTuple):
@@ -50,13 +51,20 @@ class Legend(NamedTuple):
 
     @property
     def colours(self) -> np.ndarray:
-        """`[K, 3]`. In a vocabulary a head has one colour whatever its kind, and what has no name is greyish."""
+        """`[K, 3]`: what every page, overlay and label file shows the parts in.
+
+        In a vocabulary a head has one colour whatever its kind, and what has no name is greyish.
+        """
         if not self.kinds:
-            return PALETTE[np.arange(len(self.names)) % len(PALETTE)]
-        words = list(dict.fromkeys(self.parts))
-        colours = PALETTE[[words.index(part) for part in self.parts]]
-        numbered = [index for index, kind in enumerate(self.kinds) if index and not kind]
-        colours[numbered] = 0.3 * PALETTE[1 : len(numbered) + 1] + 0.7 * GREY
+            places = self.values if max(self.values) < PLAIN_VALUES else range(len(self.values))
+            return PALETTE[np.array(places) % len(PALETTE)]
+        named = [(part, kind) for part, kind in zip(self.parts, self.kinds) if kind]
+        kinds_of = {word: [kind for part, kind in named if part == word] for word, _ in named}
+        by_word = dict(zip(kinds_of, colours_apart(list(kinds_of.values()))))
+        colours = np.zeros((len(self.names), 3), np.uint8)
+        for index, (part, kind, value) in enumerate(zip(self.parts, self.kinds, self.values)):
+            if index:
+                colours[index] = by_word[part] if kind else PALETTE[value] / 2 + GREY / 2
         return colours
 
     def find(self, part: str | int) -> list[int]:
