@@ -16,6 +16,7 @@ from .coco import read_coco
 from .drafts import find_drafts, results_folder
 from .finder import PictureFinder
 from .labelme import read_labelme
+from .project import with_projects_values
 from .records import Contents, Reading, parse_json
 from .splits import split_words
 
@@ -160,7 +161,7 @@ class Source:
         if format_name == "coco":
             return read_coco(files, self.reading)
         if format_name == "labelme":
-            return read_labelme(files)
+            return with_projects_values(read_labelme(files), self.folder)
         list_names = yolo.LISTS if format_name == "yolo" else masks.LISTS
         lists = {folder: self._lists(folder, list_names) for folder in {file.parent for file in files}}
         if format_name == "yolo":

@@ -6,38 +6,57 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from ..annotations.labelme import MARKS, read_labelme
+from ..annotations.project import LABELS, SETTINGS, part_list_text, read_part_list, with_parts
 from ..annotations.records import Record, parse_json, plain_name
 from ..annotations.shapes import BACKGROUND, VOID
-from ..errors import XtraError
+from ..errors import UnreadablePicture, XtraError
 from ..io.discovery import Found, fold
-from ..io.files import is_empty, relative_path, write_text
-from ..io.manifest import file_hash
+from ..io.files import is_empty, write_text
+from ..io.manifest import digest
 from ..io.pictures import read_header
 from ..models.named import MAX_PARTS
 from ..outputs.drafts import labelme_file, labelme_shape
+from ..parts.legend import Legend
+from .files import ASIDE, MarksFile, change_together, read_marks, settle
+from .marks import ACCEPTED, Content, as_accepted, erased, relabelled, split, undone, with_shapes
+from .pictures import HASH, damage_of, hash_of, is_drawn_on, new_homes, stamp_of, way_to
 
-FORMAT_VERSION = 1
-SETTINGS, LABELS, MODEL = "project.json", "labels", "model"
-HASH = "picture_sha256"  # LabelMe keeps a field that it does not know
-ACCEPTED = "accepted"  # the description of a shape that holds the model's result
+MODEL = "model"
 MAX_NAME, MAX_UNDO = 100, 200
-Content = dict[str, Any]
+Places = Sequence[Sequence[float]]  # in fractions of the picture's sides
 
 
-def _drawn(content: Content) -> list[Content]:
-    return [shape for shape in content["shapes"] if shape.get("description") != ACCEPTED]
+class Step(NamedTuple):
+    """A change that the tab which made it can take back."""
+
+    tab: str
+    picture: int
+    before: Content
+    after: Content
 
 
-def _dense(points: np.ndarray) -> np.ndarray:
-    """A path `[N, 2]` with further points between its own."""
-    steps = np.linspace(0, len(points) - 1, 20 * len(points))
-    return np.stack([np.interp(steps, range(len(points)), axis) for axis in points.T], axis=1)
+def saved_config(folder: Path) -> dict[str, Any]:
+    """That of a project's model. Empty if there is none."""
+    with suppress(XtraError):
+        if isinstance(config := parse_json(folder / MODEL / "config.json"), dict):
+            return config
+    return {}
+
+
+def _stored_values(folder: Path) -> dict[str, int]:
+    if not (folder / SETTINGS).is_file():
+        return {}
+    stored = read_part_list(folder)
+    values = stored.values
+    if stored.format == 1:  # its parts take the values, and so the colours, that its results have
+        names = saved_config(folder).get("model_args", {}).get("part_names", [])
+        values = {name: value for value, name in enumerate(names) if value}
+    values = with_parts({name: value for name, value in values.items() if name in stored.parts}, stored.parts)
+    return {name: values[name] for name in stored.parts if name in values}
 
 
 class Project:
@@ -45,156 +64,249 @@ class Project:
 
     def __init__(self, folder: Path, pictures: Sequence[Found]) -> None:
         self.folder, self.pictures, self.lock = folder, pictures, threading.RLock()
-        self.revision = 0
-        self._undo: deque[tuple[int, Content]] = deque(maxlen=MAX_UNDO)
         if not (folder / SETTINGS).is_file() and folder.exists() and not is_empty(folder):
             raise XtraError(
                 f"{folder} holds other files, and is no project of `xtra label`. Choose a new or empty one."
             )
-        self.names = [BACKGROUND, *self._stored_names()]
-        records = {index: record for index in range(len(pictures)) if (record := self.record(index))}
-        self.marked = set(records)
-        for index in records:
-            self._check_picture(index)
-        for name in sorted({name for record in records.values() for name in record.names}):
-            if name != VOID and fold(name) not in map(fold, self.names):  # it was drawn in LabelMe
-                self.names.append(name)
-        self._save_names()
+        settle(folder)
+        self.values = _stored_values(folder)  # of the parts, in the page's order
+        self._indices = {self.path(index): index for index in range(len(pictures))}
+        self._steps: deque[Step] = deque(maxlen=MAX_UNDO)
+        self._files = read_marks(folder, {})
+        self._follow_pictures()
+        write_text(folder / SETTINGS, part_list_text(self.values))
+        self.revision = 0
+        self.refresh()
+        self.revision = 1
 
-    def _check_picture(self, index: int) -> None:
+    def _follow_pictures(self) -> None:
+        """Move the marks of pictures that have been renamed."""
+        pictures = {path: self.pictures[index].path for path, index in self._indices.items()}
+        moves = new_homes(self._files, pictures)
+        if not moves and not self.usable():
+            self._refuse_namesakes()
+        changes: dict[Path, Content | None] = dict.fromkeys(moves)
+        for path, home in moves.items():
+            if home not in moves and (held := self._files.get(home)) and held.record:
+                changes[self.folder / LABELS / ASIDE / f"{digest(held.content)}.json"] = held.content
+            changes[home] = self._files[path].content | {"imagePath": way_to(pictures[home], home)}
+        if changes:
+            change_together(self.folder, changes, part_list_text(self.values))
+
+    def _refuse_namesakes(self) -> None:
         """Cameras repeat their file names, so another folder's pictures could pass for the marked ones."""
-        picture = self.pictures[index].path
-        if (now := file_hash(picture)) and self.content(index).get(HASH, now) != now:
-            raise XtraError(
-                f"{picture} is not the picture that {self.path(index)} was drawn on. Give each folder a project of "
-                f"its own. If you only retouched the picture, delete {HASH!r} from that file."
+        for index in sorted(self.marked):
+            if not damage_of(picture := self.pictures[index].path):
+                raise XtraError(
+                    f"{picture} is not the picture that {self.path(index)} was drawn on. Give each folder a project "
+                    f"of its own. If you only retouched the picture, delete {HASH!r} from that file."
+                )
+
+    def refresh(self) -> None:
+        """Take in what has changed on the disk, as by LabelMe."""
+        with self.lock:
+            before, self._files = self._files, read_marks(self.folder, self._files)
+            drawn = {name for file in self._files.values() if file.record for name in file.record.names}
+            if (values := with_parts(self.values, sorted(drawn))) != self.values:
+                self._save_parts(values)
+            self.revision += before.keys() != self._files.keys() or any(
+                before[path] is not file for path, file in self._files.items()
             )
 
-    def _stored_names(self) -> list[str]:
-        if not (path := self.folder / SETTINGS).is_file():
-            return []
-        stored = parse_json(path)
-        with suppress(KeyError, TypeError):
-            if stored["format"] > FORMAT_VERSION:
-                raise XtraError(f"{self.folder} was written by a newer xtra-timm. Upgrade, or choose another folder.")
-            return list(map(str, stored["parts"]))
-        raise XtraError(f"{path} is not a project of `xtra label`. Choose another folder.")
-
-    def _save_names(self) -> None:
-        write_text(self.folder / SETTINGS, json.dumps({"format": FORMAT_VERSION, "parts": self.names[1:]}))
+    def _save_parts(self, values: dict[str, int]) -> None:
+        write_text(self.folder / SETTINGS, part_list_text(values))
+        self.values = values
         self.revision += 1
+
+    @property
+    def names(self) -> list[str]:
+        return [BACKGROUND, *self.values]
+
+    @property
+    def legend(self) -> Legend:
+        values = self.values
+        return Legend((BACKGROUND, *values), (0, *values.values()))
+
+    @property
+    def marked(self) -> set[int]:
+        return {self._indices[path] for path, file in self._files.items() if file.record and path in self._indices}
+
+    def usable(self) -> dict[int, MarksFile]:
+        """The marks of the pictures that are there, and are as they were when they were marked."""
+        files = {self._indices[path]: file for path, file in self._files.items() if path in self._indices}
+        return {i: file for i, file in files.items() if file.record and is_drawn_on(file.content, self.pictures[i].path)}
+
+    def left_out(self) -> list[str]:
+        """For each of the other files that hold marks, or may, why it cannot teach."""
+        reasons = []
+        for path, file in self._files.items():
+            picture = self.pictures[self._indices[path]].path if path in self._indices else None
+            if file.damage:
+                reasons.append(file.damage)
+            elif file.record and (picture is None or hash_of(picture) is None):
+                reasons.append(f"The picture of {path} has gone. If it was renamed, the next start finds it.")
+            elif file.record and picture is not None and not is_drawn_on(file.content, picture):
+                reasons.append(damage_of(picture) or f"{picture} has changed since it was marked.")
+        return reasons
 
     def path(self, index: int) -> Path:
         return self.folder / LABELS / f"{self.pictures[index].relative}.json"
 
     def content(self, index: int) -> Content:
-        if (path := self.path(index)).is_file():
-            return parse_json(path)
-        picture = self.pictures[index].path
-        way = f"{relative_path(picture.parent, path.parent)}/{picture.name}"
-        return labelme_file([], way, read_header(picture).size) | {HASH: file_hash(picture)}
+        if not (path := self.path(index)).is_file():
+            picture = self.pictures[index].path
+            return labelme_file([], way_to(picture, path), read_header(picture).size) | stamp_of(picture)
+        if (file := MarksFile.read(path)).damage:
+            raise XtraError(f"{file.damage} Mend that file, or delete it.")
+        return file.content
 
     def record(self, index: int) -> Record | None:
-        """As `xtra fit --labels` reads it. None if nothing is marked."""
-        records = read_labelme([self.path(index)]).records if self.path(index).is_file() else []
-        return next((record for record in records if not record.is_blank), None)
+        file = self._files.get(self.path(index))
+        return file.record if file else None
 
     def state(self, index: int) -> str:
-        if index not in self.marked:
+        if self.record(index) is None:
             return "unmarked"
         content = self.content(index)
-        return "empty" if not content["shapes"] else "marked" if content["shapes"] == _drawn(content) else ACCEPTED
-
-    def _write(self, index: int, content: Content) -> None:
-        write_text(self.path(index), json.dumps(content))
-        self.marked = self.marked | {index} if self.record(index) else self.marked - {index}
-        self.revision += 1
-
-    def _change(self, index: int, shapes: Callable[[Content], list[Content]], is_empty: bool = False) -> None:
-        with self.lock:
-            before = self.content(index)
-            if not before["shapes"]:  # the picture may have been replaced since it was last marked
-                before[HASH] = file_hash(self.pictures[index].path)
-            after = before | {"shapes": shapes(before), "flags": (before.get("flags") or {}) | {BACKGROUND: is_empty}}
-            if after != before:
-                self._write(index, after)
-                self._undo.append((index, before))
+        if not is_drawn_on(content, self.pictures[index].path):
+            return "changed"
+        return "empty" if not content["shapes"] else ACCEPTED if split(content)[0] else "marked"
 
     def size(self, index: int) -> np.ndarray:
         """That which the file's points refer to."""
         content, size = self.content(index), read_header(self.pictures[index].path).size
-        return np.array([content.get("imageWidth") or size[0], content.get("imageHeight") or size[1]])
+        stated = content.get("imageWidth"), content.get("imageHeight")
+        return np.array(stated if content["shapes"] and all(stated) else size, int)
 
-    def add_mark(self, index: int, name: str, places: Sequence[Sequence[float]]) -> None:
-        """A point or a line, in fractions of the picture's sides. It takes back an acceptance."""
+    def _write(self, index: int, content: Content) -> None:
+        write_text(self.path(index), json.dumps(content))
+        self._files = {path: file for path, file in self._files.items() if path != self.path(index)}
+        self.refresh()
+
+    def _record_step(self, step: Step) -> None:
+        if step.after != step.before:
+            self._write(step.picture, step.after)
+            self._steps.append(step)
+
+    def _change(self, index: int, tab: str, change: Callable[[Content, np.ndarray], Content]) -> None:
+        """`change` is given the file's content, and the size that its points refer to."""
+        picture = self.pictures[index].path
+        if damage := damage_of(picture):
+            raise UnreadablePicture(damage)
         with self.lock:
-            if name not in self.names:
-                raise XtraError(f"There is no part {name!r}. It may have been renamed in another tab.")
-            points = (np.array(places) * self.size(index)).round(1).tolist()
+            self.refresh()
+            if self.state(index) == "changed":
+                raise XtraError(f"{picture} has changed since it was marked. First keep or drop those marks.")
+            width, height = size = self.size(index)
+            before = self.content(index) | stamp_of(picture) | {"imageWidth": int(width), "imageHeight": int(height)}
+            self._record_step(Step(tab, index, before, change(before, size)))
+
+    def _check_part(self, name: str) -> None:
+        if name not in self.values:
+            raise XtraError(f"There is no part {name!r}. It may have been changed in another tab.")
+
+    def add_mark(self, index: int, name: str, places: Places, tab: str = "") -> None:
+        """A point or a line. It takes back an acceptance."""
+
+        def marked(content: Content, size: np.ndarray) -> Content:
+            if name != BACKGROUND:
+                self._check_part(name)
+            points = (np.array(places) * size).round(1).tolist()
             mark = labelme_shape(name, points, "point" if len(points) == 1 else "linestrip")
-            self._change(index, lambda content: [*_drawn(content), mark])
+            return with_shapes(content, [*split(content)[1], mark])
 
-    def erase(self, index: int, places: Sequence[Sequence[float]], reach: float) -> None:
+        self._change(index, tab, marked)
+
+    def erase(self, index: int, places: Places, reach: float, tab: str = "") -> None:
         """Remove the marks within `reach` of a path. That is a fraction of the picture's width."""
-        size = self.size(index)
-        path = KDTree(_dense(np.array(places) * size))
+        self._change(index, tab, lambda content, size: erased(content, np.array(places) * size, reach * size[0]))
 
-        def is_hit(shape: Content) -> bool:
-            return (
-                shape.get("shape_type") in MARKS
-                and path.query(_dense(np.array(shape["points"])))[0].min() < reach * size[0]
-            )
-
-        with self.lock:
-            if any(map(is_hit, self.content(index)["shapes"])):
-                self._change(index, lambda content: [shape for shape in _drawn(content) if not is_hit(shape)])
-
-    def accept(self, index: int, outlines: Sequence[tuple[str, np.ndarray]]) -> None:
+    def accept(self, index: int, outlines: Sequence[tuple[str, np.ndarray]], tab: str = "") -> None:
         """Keep named polygons `[N, 2]`, in fractions of the sides, as the picture's label. All else is background."""
-        size, frame = self.size(index), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-        polygons = [
-            labelme_shape(name, (path * size).round(2).tolist()) for name, path in [(BACKGROUND, frame), *outlines]
-        ]
-        self._change(index, lambda content: [shape | {"description": ACCEPTED} for shape in polygons] + _drawn(content))
+        named = [(BACKGROUND, np.array([[0, 0], [1, 0], [1, 1], [0, 1]])), *outlines]
 
-    def set_empty(self, index: int) -> None:
-        self._change(index, lambda content: [], is_empty=True)
+        def accepted(content: Content, size: np.ndarray) -> Content:
+            polygons = [labelme_shape(name, (path * size).round(2).tolist()) for name, path in named]
+            return with_shapes(content, as_accepted(polygons) + split(content)[1])
 
-    def can_undo(self, index: int) -> bool:
+        self._change(index, tab, accepted)
+
+    def set_empty(self, index: int, tab: str = "") -> None:
+        self._change(index, tab, lambda content, _: with_shapes(content, [], flagged=True))
+
+    def keep_marks(self, index: int) -> None:
+        """Say that they still fit a picture that has changed."""
+        if damage := damage_of(picture := self.pictures[index].path):
+            raise UnreadablePicture(damage)
         with self.lock:
-            return any(changed == index for changed, _ in self._undo)
+            self._write(index, self.content(index) | stamp_of(picture))
 
-    def undo(self, index: int) -> None:
-        """The last change to this picture."""
+    def drop_marks(self, index: int, tab: str = "") -> None:
         with self.lock:
-            if places := [place for place, (changed, _) in enumerate(self._undo) if changed == index]:
-                self._write(index, self._undo[places[-1]][1])
-                del self._undo[places[-1]]
+            before = self.content(index)
+            self._record_step(Step(tab, index, before, with_shapes(before, [], flagged=False)))
+
+    def _last_step(self, index: int, tab: str) -> int | None:
+        return max((i for i, step in enumerate(self._steps) if (step.tab, step.picture) == (tab, index)), default=None)
+
+    def can_undo(self, index: int, tab: str = "") -> bool:
+        with self.lock:
+            return self._last_step(index, tab) is not None
+
+    def undo(self, index: int, tab: str = "") -> None:
+        """This tab's last change to this picture, and nothing else."""
+        with self.lock:
+            if (last := self._last_step(index, tab)) is not None:
+                step = self._steps[last]
+                self._write(index, undone(self.content(index), step.before, step.after))
+                del self._steps[last]
 
     def name_part(self, name: str, old: str | None = None) -> str:
         """Add a part, or rename one. Returns its name as it is kept."""
         name = plain_name(name)
         with self.lock:
+            self.refresh()
             if not name or len(name) > MAX_NAME or len(self.names) + (old is None) > MAX_PARTS:
                 raise XtraError(f"There are at most {MAX_PARTS - 1} parts, with names of 1 to {MAX_NAME} characters.")
             if name == VOID or fold(name) in [fold(other) for other in self.names if other != old]:
-                raise XtraError(f"The name {name!r} is taken.")
+                raise XtraError(f"The name {name!r} is taken." + " To join two parts, use Merge." * (old is not None))
             if old is None:
-                self.names = [*self.names, name]
-            elif old not in self.names[1:]:
-                raise XtraError(f"There is no part {old!r}.")
+                self._save_parts(with_parts(self.values, [name]))
             else:
-                for index in sorted(self.marked):
-                    self._write(index, _renamed(self.content(index), old, name))
-                self._undo = deque(((index, _renamed(was, old, name)) for index, was in self._undo), MAX_UNDO)
-                self.names = [name if other == old else other for other in self.names]
-            self._save_names()
+                self._relabel(old, name)
             return name
 
+    def merge_part(self, old: str, into: str) -> str:
+        """Give a part's marks to another, whose name is returned."""
+        with self.lock:
+            self._check_part(into)
+            if old == into:
+                raise XtraError(f"Choose another part to merge {old!r} into.")
+            self._relabel(old, into)
+            return into
 
-def _renamed(content: Content, old: str, new: str) -> Content:
-    shapes = [
-        shape | {"label": new} if fold(plain_name(str(shape["label"]))) == fold(old) else shape
-        for shape in content["shapes"]
-    ]
-    return content | {"shapes": shapes}
+    def delete_part(self, name: str) -> None:
+        """With its marks. Where it was outlined is background."""
+        with self.lock:
+            self._relabel(name, None)
+
+    def _relabel(self, old: str, new: str | None) -> None:
+        """In every file, whether or not its picture is there."""
+        self.refresh()
+        self._check_part(old)
+        if damaged := [file.damage for file in self._files.values() if file.damage]:
+            raise XtraError(f"Nothing was changed. {damaged[0]} Mend that file, or delete it.")
+        is_renamed = new is not None and (new == old or new not in self.values)
+        kept = {name: value for name, value in self.values.items() if name != old or is_renamed}
+        values = {str(new) if name == old else name: value for name, value in kept.items()}
+        contents = {path: relabelled(file.content, old, new) for path, file in self._files.items()}
+        changes = {path: content for path, content in contents.items() if content != self._files[path].content}
+        change_together(self.folder, changes, part_list_text(values))
+        steps = [
+            step._replace(before=relabelled(step.before, old, new), after=relabelled(step.after, old, new))
+            for step in self._steps
+        ]
+        self._steps = deque((step for step in steps if step.after != step.before), MAX_UNDO)
+        self.values, self._files = values, {}
+        self.revision += 1
+        self.refresh()

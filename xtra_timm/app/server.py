@@ -5,7 +5,7 @@ import json
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
@@ -30,7 +30,8 @@ POLICY = "default-src 'self' data:; style-src 'unsafe-inline'; script-src 'nonce
 
 
 class Change(BaseModel):
-    action: Literal["mark", "erase", "undo", "accept", "empty", "name", "save"]
+    action: Literal["mark", "erase", "undo", "accept", "empty", "keep", "drop", "name", "merge", "delete", "save"]
+    tab: str = Field("", max_length=100)  # each undoes only its own changes
     picture: int = Field(0, ge=0)
     name: str = ""
     old: str | None = None
@@ -40,20 +41,24 @@ class Change(BaseModel):
 
 
 def _apply(session: Session, change: Change) -> dict[str, Any]:
-    project, index = session.project, change.picture
+    project, index, tab = session.project, change.picture, change.tab
     actions: dict[str, Callable[[], Any]] = {
-        "mark": lambda: project.add_mark(index, change.name, change.places),
-        "erase": lambda: project.erase(index, change.places, change.reach),
-        "undo": lambda: project.undo(index),
-        "accept": lambda: session.accept(index, change.revision),
-        "empty": lambda: project.set_empty(index),
+        "mark": lambda: project.add_mark(index, change.name, change.places, tab),
+        "erase": lambda: project.erase(index, change.places, change.reach, tab),
+        "undo": lambda: project.undo(index, tab),
+        "accept": lambda: session.accept(index, change.revision, tab),
+        "empty": lambda: project.set_empty(index, tab),
+        "keep": lambda: project.keep_marks(index),
+        "drop": lambda: project.drop_marks(index, tab),
         "name": lambda: project.name_part(change.name, change.old),
+        "merge": lambda: project.merge_part(change.old or "", change.name),
+        "delete": lambda: project.delete_part(change.name),
         "save": session.start_saving,
     }
     return {"result": actions[change.action]()}
 
 
-def _answer(session: Session, what: str, index: int, small: bool, body: bytes | None) -> Response:
+def _answer(session: Session, what: str, index: int, query: Mapping[str, str], body: bytes | None) -> Response:
     change = None if body is None else Change.model_validate_json(body)
     if (change.picture if change else index) >= len(session.project.pictures):
         return PlainTextResponse("There is no such picture.", 404)
@@ -64,14 +69,14 @@ def _answer(session: Session, what: str, index: int, small: bool, body: bytes | 
         page = "".join(render("label.html", title=session.project.folder.resolve().name, names=names, nonce=nonce))
         return HTMLResponse(page.encode(errors="replace"), headers={"Content-Security-Policy": POLICY.format(nonce)})
     elif what == "photo":
-        write_photo(encoded := io.BytesIO(), session.photo(index, small))
+        write_photo(encoded := io.BytesIO(), session.photo(index, "small" in query))
         return Response(encoded.getvalue(), media_type="image/jpeg")
     elif what == "overview":
         found = session.overview()
     elif what == "marks":
-        found = session.marks(index)
+        found = session.marks(index, query.get("tab", ""))
     elif what == "parts":
-        found = session.parts(index, small)
+        found = session.parts(index, "small" in query)
     else:
         return PlainTextResponse("There is no such page.", 404)
     return Response(json.dumps(found), media_type="application/json")
@@ -95,7 +100,7 @@ def application(session: Session, token: str, port: int) -> Starlette:
         if (response := _refusal(request, token, port)) is None:
             body = await request.body() if request.method == "POST" else None
             try:
-                response = await run_in_threadpool(_answer, session, what, index, "small" in request.query_params, body)
+                response = await run_in_threadpool(_answer, session, what, index, request.query_params, body)
             except (XtraError, ValidationError, OSError) as error:
                 message = str(error) if isinstance(error, XtraError) else first_line(error)
                 response = PlainTextResponse(message.encode(errors="replace"), 400)

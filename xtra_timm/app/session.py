@@ -1,7 +1,6 @@
 """What the labelling page can ask for: a project's marks, and what a lesson makes of them."""
 
 import random
-import shlex
 import threading
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,9 @@ import numpy as np
 from PIL import Image
 
 from ..annotations.labelme import MARKS
-from ..annotations.records import Record
+from ..annotations.records import Record, plain_name
 from ..errors import UnreadablePicture, XtraError, first_line
-from ..export.folder import check_model_folder, save_model
-from ..io.discovery import find_all_pictures
-from ..io.files import locked
-from ..io.manifest import signature
+from ..io.discovery import find_all_pictures, fold
 from ..io.pictures import load_picture
 from ..models.device import resolve_device
 from ..models.features import cache_folder
@@ -23,13 +19,14 @@ from ..models.loading import open_model
 from ..outputs.label_file import grey_png
 from ..outputs.pages import in_base64
 from ..outputs.polygons import polygon_of
-from ..parts.colours import PALETTE, preview
+from ..parts.colours import preview
 from ..parts.legend import Legend
 from ..parts.named.lesson import Lesson
 from ..parts.named.merging import with_naming
-from ..parts.named.pipeline import fit_labels
 from ..parts.regions import find_regions
-from .project import LABELS, MODEL, Project
+from .pictures import damage_of
+from .project import Project
+from .saving import save_project_model, saved_state
 
 OFFERED = 8  # unmarked pictures that are read ahead, and among which the next is chosen
 THUMBNAIL = 240
@@ -41,9 +38,8 @@ class Session:
     def __init__(self, project: Project, lesson: Lesson, pictures: Path, source: str, size: int) -> None:
         self.project, self.lesson, self.pictures, self.source, self.size = project, lesson, pictures, source, size
         self.unreadable: dict[int, str] = {}
-        self.saving: dict[str, Any] = {}
-        self._records: dict[int, tuple[str, Record | None]] = {}  # each with its file's signature
-        self._known: set[int] = set()  # the marked pictures that could be read
+        self.saving: dict[str, Any] = {}  # while it works, or if it has failed
+        self._known: dict[int, Record] = {}  # what the lesson has learnt
         self._learning = threading.Lock()
         self._offered: list[int] = []
         self._ranked: tuple[Any, list[int]] = None, []  # with what it was ranked from
@@ -82,28 +78,38 @@ class Session:
         """Bring the lesson up to the files. Returns their revision."""
         with self._learning:
             with self.project.lock:
-                revision, names, marked = self.project.revision, self.project.names, sorted(self.project.marked)
-                for index in marked:
-                    if self._records.get(index, [None])[0] != (now := signature(self.project.path(index))):
-                        self._records[index] = now, self.project.record(index)
-            fresh = [index for index in marked if index not in self._known and self._is_readable(index)]
-            self._known.update(fresh)
-            records = {self._path(index): self._records[index][1] for index in marked if index in self._known}
-            self.lesson.learn(names, {path: record for path, record in records.items() if record})
+                self.project.refresh()
+                revision, names, files = self.project.revision, self.project.names, self.project.usable()
+            self._known = {
+                index: file.record
+                for index, file in sorted(files.items())
+                if file.record and (self._known.get(index) is file.record or self._is_readable(index))
+            }
+            self.lesson.learn(names, {self._path(index): record for index, record in self._known.items()})
             return revision
+
+    def left_out(self) -> list[str]:
+        """Why some marks do not teach."""
+        unreadable = [damage_of(self._path(index)) for index in self.project.usable() if index in self.unreadable]
+        return [*self.project.left_out(), *filter(None, unreadable)]
 
     def overview(self) -> dict[str, Any]:
         project = self.project
-        offered = {self._path(index): index for index in self._offered if index not in project.marked}
-        if self._ranked[0] != (key := (self.lesson.pictures, list(offered))):  # the page asks every second or so
-            self._ranked = key, [offered[path] for path in self.lesson.most_worth(offered)]
+        with project.lock:
+            project.refresh()
+            revision, legend, marked = project.revision, project.legend, project.marked
+        offered = [index for index in self._offered if index not in marked]
+        if self._ranked[0] != (key := (self.lesson.pictures, offered)):  # the page asks every second or so
+            readable = {self._path(index): index for index in offered if self._is_readable(index)}
+            self._ranked = key, [readable[path] for path in self.lesson.most_worth(readable)]
         return {
-            "revision": project.revision,
-            "parts": [{"name": name, "colour": rgb.tobytes().hex()} for name, rgb in zip(project.names, PALETTE)],
-            "marked": sorted(project.marked),
+            "revision": revision,
+            "parts": [{"name": name, "colour": rgb.tobytes().hex()} for name, rgb in zip(legend.names, legend.colours)],
+            "marked": sorted(marked),
             "offered": self._ranked[1],
             "unreadable": sorted(self.unreadable),
-            "saving": self.saving,
+            "left_out": self.left_out(),
+            "saving": self.saving or saved_state(project, self.pictures),
         }
 
     def photo(self, index: int, small: bool) -> Image.Image:
@@ -112,20 +118,25 @@ class Session:
             shown.thumbnail((THUMBNAIL, THUMBNAIL))
         return shown
 
-    def marks(self, index: int) -> dict[str, Any]:
+    def marks(self, index: int, tab: str = "") -> dict[str, Any]:
         """In fractions of the picture's sides. This needs no pass of the model."""
-        try:
-            content = self.project.content(index)
-        except UnreadablePicture as error:
-            self.unreadable[index] = str(error)
-            raise
-        size = self.project.size(index)
-        marks = [shape for shape in content["shapes"] if shape.get("shape_type") in MARKS]
-        return {
-            "marks": [{"name": mark["label"], "places": (mark["points"] / size).tolist()} for mark in marks],
-            "state": self.project.state(index),
-            "undo": self.project.can_undo(index),
-        }
+        if damage := damage_of(self._path(index)):
+            self.unreadable[index] = damage
+            raise UnreadablePicture(damage)
+        project = self.project
+        with project.lock:
+            project.refresh()
+            shapes, size = project.content(index)["shapes"], project.size(index)
+            names = {fold(name): name for name in project.names}
+            marks = [
+                {
+                    "name": names.get(fold(plain_name(str(shape["label"])))),
+                    "places": (np.array(shape["points"], float) / size).tolist(),
+                }
+                for shape in shapes
+                if shape.get("shape_type") in MARKS
+            ]
+            return {"marks": marks, "state": project.state(index), "undo": project.can_undo(index, tab)}
 
     def parts(self, index: int, small: bool) -> dict[str, Any]:
         """Its labels as a grey PNG. Unless `small`, also the factors, which show what one click would take."""
@@ -137,13 +148,13 @@ class Session:
         factors = None if small else in_base64(grey_png(self.lesson.look(path).factors))
         return {
             "revision": revision,
-            "count": len(self.lesson.names),
+            "names": self.lesson.names,
             "labels": in_base64(grey_png(labels)),
             "factors": factors,
         }
 
-    def accept(self, index: int, revision: int) -> None:
-        """Only the result that the user saw."""
+    def accept(self, index: int, revision: int, tab: str = "") -> None:
+        """Only the result that the user saw. To accept it twice changes nothing."""
         seen_at, legend = self._learn(), Legend(tuple(self.project.names), tuple(range(len(self.project.names))))
         labels = self.lesson.labels(self._path(index))
         if not labels.any():
@@ -152,33 +163,28 @@ class Session:
         regions.sort(key=lambda region: -region.area)  # LabelMe paints them in this order
         outlines = [(region.part, polygon_of(region, "polygon") / labels.shape[::-1]) for region in regions]
         with self.project.lock:
+            self.project.refresh()
+            if self.project.state(index) == "accepted":
+                return
             if not revision == seen_at == self.project.revision:
                 raise XtraError("The marks have changed meanwhile. Look at the result again before you accept it.")
-            self.project.accept(index, outlines)
+            self.project.accept(index, outlines, tab)
 
     def start_saving(self) -> None:
         with self.project.lock:
             if self.saving.get("state") != "working":
-                self.saving = {"state": "working", "revision": self.project.revision}
+                self.saving = {"state": "working"}
                 threading.Thread(target=self.save, daemon=True).start()
 
     def save(self) -> None:
-        """Exactly what `xtra fit --labels` does."""
-        folder, revision = self.project.folder / MODEL, self.project.revision
         try:
-            with locked(folder):
-                check_model_folder(folder, overwrite=True)
-                options: dict[str, Any] = {"size": self.size, "device": self.lesson.model.factor_token.device}
-                taught = fit_labels(self.pictures, self.project.folder / LABELS, self.source, advise=False, **options)
-                settings = {"size": self.size, "seed": 0}
-                provenance = {"made_by": "xtra label", "backbone": self.source, "settings": settings}
-                save_model(taught.model, folder, overwrite=True, provenance=provenance)
+            device = self.lesson.model.factor_token.device
+            save_project_model(self.project, self.pictures, self.source, self.size, device)
         except Exception as error:  # whatever it is, the page must not wait for ever
             message = str(error) if isinstance(error, XtraError) else first_line(error)
             self.saving = {"state": "failed", "message": message}
         else:
-            words = ["xtra", "parts", self.pictures, "-o", self.project.folder / "results", "--model", folder, "--csv"]
-            self.saving = {"state": "saved", "revision": revision, "command": shlex.join(map(str, words))}
+            self.saving = {}
         self._wanted.set()
 
 

@@ -24,7 +24,7 @@ def register(commands: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..app.session import open_session
     from ..io.files import locked
-    from ..io.progress import say
+    from ..io.progress import say, warn
 
     for module in ("starlette", "uvicorn"):
         require(module, "label")
@@ -32,6 +32,8 @@ def run(args: argparse.Namespace) -> None:
 
     with locked(args.output):
         session = open_session(args.pictures, args.output, **options.pick(args, "model", "size", "device"))
+        for reason in session.left_out():
+            warn(f"Some marks are left out. {reason}")
         with serving(session, args.port) as address:
             print(address, flush=True)
             say(f"Open that address. Each mark is saved in {args.output} as you make it. Ctrl-C ends this.")

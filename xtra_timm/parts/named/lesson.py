@@ -14,6 +14,7 @@ from torch import Tensor
 from ...annotations.records import Record
 from ...annotations.shapes import BACKGROUND, IGNORE, VOID, paint
 from ...io.discovery import fold
+from ...io.manifest import signature
 from ...io.pictures import load_picture
 from ...models.features import ContextCache
 from ...models.xtra_vit import XtraVisionTransformer
@@ -43,11 +44,14 @@ class Lesson:
         self._taught: dict[Path, tuple[Record, Seeds, Tensor]] = {}
         self._spreader: Spreader | None = None
         self._passing = threading.Lock()
-        self.look = functools.lru_cache(KEPT)(self._look)
+        self._kept_look = functools.lru_cache(KEPT)(self._look)
+
+    def look(self, path: Path) -> Look:
+        """The slow step, the first time and whenever the file has changed."""
+        return self._kept_look(path, signature(path))
 
     @torch.inference_mode()
-    def _look(self, path: Path) -> Look:
-        """The slow step, the first time."""
+    def _look(self, path: Path, signature: str) -> Look:
         picture = load_picture(path)
         if path not in self.features.patches:
             with self._passing:  # two passes at once would each take twice as long
