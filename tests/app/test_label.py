@@ -104,7 +104,7 @@ def test_from_clicks_to_a_model(browser, folder, tmp_path):
         assert (press("Accept") == colours).mean() > 0.99
 
         revision = page.get_attribute("#labels", "data-revision")
-        other = drawn(page.wait_for_selector(f"figure[data-revision='{revision}']:has([alt='01.png']) canvas"))
+        other = drawn(page.wait_for_selector(f"figure[data-revision='{revision}']:has([alt='01.png']) canvas.labels"))
         assert iou((other == PALETTE[1]).all(axis=2), np.asarray(figure(1, SIZE)[1]) == 1) > 0.6
         page.get_by_role("button", name="Correct next").click()
         assert page.input_value("#picture") in ("01.png", "02.png")

@@ -65,7 +65,9 @@ def erased(content: Content, path: np.ndarray, reach: float) -> Content:
     near, drawn = KDTree(_dense(path)), split(content)[1]
 
     def is_hit(shape: Shape) -> bool:
-        return shape.get("shape_type") in MARKS and near.query(_dense(np.array(shape["points"], float)))[0].min() < reach
+        return (
+            shape.get("shape_type") in MARKS and near.query(_dense(np.array(shape["points"], float)))[0].min() < reach
+        )
 
     kept = [shape for shape in drawn if not is_hit(shape)]
     return content if len(kept) == len(drawn) else with_shapes(content, kept)

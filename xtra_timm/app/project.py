@@ -134,7 +134,9 @@ class Project:
     def usable(self) -> dict[int, MarksFile]:
         """The marks of the pictures that are there, and are as they were when they were marked."""
         files = {self._indices[path]: file for path, file in self._files.items() if path in self._indices}
-        return {i: file for i, file in files.items() if file.record and is_drawn_on(file.content, self.pictures[i].path)}
+        return {
+            i: file for i, file in files.items() if file.record and is_drawn_on(file.content, self.pictures[i].path)
+        }
 
     def left_out(self) -> list[str]:
         """For each of the other files that hold marks, or may, why it cannot teach."""

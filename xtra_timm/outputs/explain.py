@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
-from ..errors import UnreadablePicture, XtraError
+from ..annotations.shapes import BACKGROUND
+from ..errors import TooManyObjects, UnreadablePicture, XtraError
 from ..io.discovery import find_pictures
 from ..io.files import locked
 from ..io.pictures import content_hash, load_picture
@@ -15,7 +17,6 @@ from ..io.preprocess import check_square
 from ..io.progress import progress, say
 from ..layers.naming import MergedFactors
 from ..models.loading import open_model, public_name
-from ..parts.colours import PALETTE
 from ..parts.decode import Levels
 from ..parts.legend import Legend
 from ..parts.predictor import PartPredictor
@@ -28,6 +29,7 @@ from .stored import open_results
 PAGE = "explain.html"
 FOLDER = "explained"
 KIND = "explanation"
+MOST = 2 / 3  # of a factor must have one name, or else it keeps only its number
 
 
 def class_name(model: Any, index: int) -> str:
@@ -39,17 +41,34 @@ def class_name(model: Any, index: int) -> str:
     return str((cfg.get("label_descriptions") or {}).get(name, name))
 
 
-def _rows(shares: Sequence[float], names: Sequence[str]) -> list[dict[str, Any]]:
+def _rows(shares: Sequence[float], names: Sequence[str], colours: np.ndarray) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [
         {"name": name, "share": round(share, 4), "colour": colour.tobytes().hex()}
-        for name, share, colour in zip(names, shares, PALETTE)
+        for name, share, colour in zip(names, shares, colours)
         if share
     ]
     return sorted(rows, key=lambda row: -row["share"])
 
 
+def _words(naming: PartPredictor, picture: Image.Image, factors: np.ndarray) -> dict[int, str]:
+    """The names that `xtra parts --names` finds under the factors' labels `[H, W]`. It names each object by itself."""
+    try:
+        parts = naming(picture)
+    except TooManyObjects:
+        return {}
+    legend, words = parts.legend, {}
+    named = legend.to_indices(parts.labels)
+    for factor in np.setdiff1d(factors, [0]).tolist():
+        areas = np.bincount(named[factors == factor])
+        if legend.kinds[best := int(areas.argmax())] and areas[best] >= MOST * areas.sum():
+            words[factor] = legend.names[best]
+    return words
+
+
 @torch.inference_mode()
-def _explain(predictor: PartPredictor, picture: Image.Image, name: str) -> tuple[Image.Image, gallery.Item]:
+def _explain(
+    predictor: PartPredictor, naming: PartPredictor | None, picture: Image.Image, name: str
+) -> tuple[Image.Image, gallery.Item]:
     """The central crop that the classifier was validated on, and its labels, verdict and shares."""
     model = predictor.model
     crop_pct = min(1.0, model.pretrained_cfg.get("crop_pct", 1.0))
@@ -63,13 +82,14 @@ def _explain(predictor: PartPredictor, picture: Image.Image, name: str) -> tuple
     if isinstance(model.naming, MergedFactors):  # they are labelled from the factors, which that tree no longer has
         tree = model.factor_tree(*model.forward_backbone(pixels)[1:], crisp=False)
     labels = Levels.of(model, tree, seen).labels(-1, seen.size)
-    names = Legend.of(model, -1).names
-    if predictor.namer is not None and predictor.namer.count == len(names):
-        found = predictor.namer.factor_names(out.patches[0].unflatten(0, out.maps.shape[2:]), out.maps[0])
-        names = tuple(name if word is None else f"{word} ({name})" for name, word in zip(names, found))
+    legend = Legend.of(model, -1)
+    names = [BACKGROUND, *legend.names[1:]] if model.part_names is None else list(legend.names)
+    for factor, word in (_words(naming, seen, labels) if naming else {}).items():
+        names[factor] = f"{word} ({names[factor]})"
     verdict = f"{class_name(model, int(best))}, {float(probability):.0%}"
     item = gallery.inline_item(name, [labels], out.maps[0].float().cpu().numpy(), {})
-    return seen, item | {"note": verdict, "rows": _rows(shares[:, best].tolist(), names)}
+    rows = _rows(shares[:, best].tolist(), names, legend.colours)
+    return seen, item | {"note": verdict, "sure": float(probability), "rows": rows}
 
 
 def explain(
@@ -81,17 +101,20 @@ def explain(
         if not vit.pools_factors or not vit.num_classes:
             raise XtraError(f"{model} does not classify from its parts. Train one with timm's train.py and --gp parts.")
         predictor = PartPredictor(vit, size or min(vit.pretrained_cfg["input_size"][1:]), device)
+        naming = PartPredictor(vit, predictor.size, device, names=True) if predictor.namer else None
         check_square(predictor.size, predictor.encoder.preprocess.patch)
         manifest, settings, written = open_results(folder, overwrite), settings_of(predictor), set()
         manifest.save()
         manifest.sweep()
+        unread: list[str] = []
 
         def figures() -> Iterator[dict[str, Any]]:
             for i, found in enumerate(progress(pictures, "Explaining")):
                 try:
-                    shown, item = _explain(predictor, load_picture(found.path), found.relative.as_posix())
+                    shown, item = _explain(predictor, naming, load_picture(found.path), found.relative.as_posix())
                 except UnreadablePicture as error:
                     say(str(error))
+                    unread.append(str(error))
                     continue
                 stem = f"{i}-{found.path.stem}".encode(errors="replace")[:MAX_STEM_BYTES].decode(errors="ignore")
                 name = f"{FOLDER}/{stem}.explained.jpg"
@@ -100,12 +123,13 @@ def explain(
                 written.add(name)
                 yield item | {"id": str(i), "photo": link(manifest.path(name), folder)}
 
+        items = list(figures())
         with manifest.writing(PAGE, KIND, settings) as path:
             title = f"Shares of the predicted logit, by {public_name(model)}"
-            gallery.write_page(path, title, [Legend.of(vit, -1)], figures())
+            gallery.write_page(path, title, [Legend.of(vit, -1)], items, unread=unread)
         for name in set(manifest.names(KIND)) - written - {PAGE}:
             manifest.remove(name)
         manifest.save()
     report_kept(manifest, KIND)
     say(f"Open {manifest.path(PAGE)}")
-    return len(pictures) - len(written)
+    return len(unread)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..layers.mixing import blur
@@ -68,16 +67,3 @@ class Namer:
             if word.kind == kind:
                 table[:, factor] = self.index_of[word.value]
         return Naming(kind, scores, table)
-
-    def factor_names(self, patches: Tensor, maps: Tensor) -> list[str | None]:
-        """The name that most of each factor has, if any. All that the maps `[K, h, w]` show counts as one object."""
-        factors = maps.argmax(dim=0).cpu()
-        naming = self(patches, factors.numpy() > 0)
-        named = F.one_hot(torch.from_numpy(naming.labels(factors.numpy())).flatten().long(), len(self.legend.names))
-        overlaps = F.one_hot(factors.flatten(), self.count).T @ named
-        return [
-            self.legend.names[best]
-            if self.legend.kinds[best := int(row.argmax())] and 2 * row.max() > row.sum()
-            else None
-            for row in overlaps
-        ]

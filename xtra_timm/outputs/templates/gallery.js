@@ -8,10 +8,12 @@ const HELP = {
     + "and 0 is the background.",
   parts: "These are the parts that the model was given.",
 };
+const BY_NAME = "By name", TO_CHECK = "To check first";
 const defaults = { view: page.views.at(page.start)?.key, part: page.part, file: "", kind: "", order: "", open: "", tint: "50" };
 const viewer = new Viewer($("stage"));
 let state = {}, listed = [], opened = null;
 
+const pictures = count => `${count} picture${count === 1 ? "" : "s"}`;
 const viewIndex = () => Math.max(0, page.views.findIndex(view => view.key === state.view));
 const currentView = () => page.views[viewIndex()];
 const isChosen = entry => [entry.part, entry.name].some(name => `${name}/`.startsWith(`${state.part}/`));
@@ -58,13 +60,20 @@ function sharesTable(rows) {
   return element("table", {}, ...lines, line("Logit", signed(rows.reduce((sum, row) => sum + row.share, 0)), ""));
 }
 
+// What is said of a picture, on its card and in the large view.
+function factsOf(item) {
+  const reasons = (item.check ?? []).map(reason => element("li", {}, reason));
+  const check = element("div", { className: "check warning" }, element("b", {}, "Check"), element("ul", {}, ...reasons));
+  return [...reasons.length ? [check] : [], ...item.rows ? [sharesTable(item.rows)] : []];
+}
+
 function tile(item) {
   const canvas = element("canvas", { item, width: 0 });
-  const photo = element("img", { src: item.photo, alt: item.name, loading: "lazy" });
+  const photo = element("img", { className: "photo", src: item.photo, alt: item.name, loading: "lazy" });
   const button = element("button", { onclick: () => go({ open: item.id }, true) }, photo, canvas);
   nearby.observe(canvas);
   const caption = element("figcaption", {}, item.note ? `${item.name}\n${item.note}` : item.name);
-  return element("figure", {}, button, caption, ...item.rows ? [sharesTable(item.rows)] : []);
+  return element("figure", {}, button, caption, ...factsOf(item));
 }
 
 const atEnd = new IntersectionObserver(changes => changes.at(-1).isIntersecting && addTiles(), { rootMargin: "1200px" });
@@ -87,7 +96,7 @@ function showLegend(among) {
   const shown = entries.filter((entry, i) => counts.has(entry.part) && entries.findIndex(e => e.part === entry.part) === i);
   const focused = $("legend").contains(document.activeElement) ? document.activeElement.value : null;
   $("legend").replaceChildren(chip("", "All"), ...shown.map(({ part, colour }) =>
-    chip(part, swatch(colour), part, " ", element("small", { title: "Pictures" }, counts.get(part)))));
+    chip(part, swatch(colour), part, " ", element("small", {}, `(${pictures(counts.get(part))})`))));
   [...$("legend").children].find(button => button.value === focused)?.focus();
   $("help").textContent = HELP[currentView().type];
 }
@@ -98,9 +107,12 @@ function showList() {
     && (!state.kind || item.kinds.includes(state.kind)));
   const chosen = entries.map(isChosen);
   listed = among.filter(item => !state.part || item.has[index].some(label => chosen[label]));
-  if (state.order) listed.sort((a, b) => a.sure - b.sure);
+  if (state.order === "unsure") listed.sort((a, b) => a.sure - b.sure);
+  if (state.order === "name") listed.sort((a, b) => a.name < b.name ? -1 : 1);
   showLegend(among);
-  $("count").textContent = `${listed.length} of ${items.length} pictures` + (state.part && ` have ${state.part}`);
+  $("count").textContent = `${listed.length} of ${pictures(items.length)}` + (state.part && ` with ${state.part}`)
+    + (unread ? `, and ${unread} more without a result` : "");
+  $("nothing").hidden = listed.length > 0;
   nearby.disconnect();
   $("tiles").replaceChildren();
   addTiles();
@@ -113,6 +125,8 @@ async function showLarge(item) {
   const index = viewIndex(), { entries } = currentView(), [canvas, sharp] = viewer.sheet.querySelectorAll("canvas, .tint");
   const place = listed.indexOf(item), own = new Map(item.has[index].map(label => [entries[label].part, entries[label].colour]));
   $("name").textContent = item.name;
+  $("facts").replaceChildren(...item.note ? [element("h2", {}, item.note)] : [], ...factsOf(item));
+  $("own").hidden = Boolean(item.rows);
   $("previous").disabled = place <= 0;
   $("next").disabled = place === listed.length - 1;
   $("own").replaceChildren(...[...own].map(([part, colour]) => element("span", {}, swatch(colour), part)));
@@ -136,8 +150,9 @@ function describe(at, labels, objects, kinds) {
   const number = objects.at(...at), words = number ? [`Object ${number}` + (kinds[number] ? `, ${kinds[number]}` : "")] : [];
   const level = currentView().type === "names" ? page.level : viewIndex();
   for (const index of [page.views.findIndex(view => view.type === "names"), level].filter(index => index >= 0)) {
-    const { type, entries } = page.views[index], { part, value } = entries[labels[index].at(...at)];
-    words.push(type === "factors" ? `${part} of ${entries.length}` : `${part} (${value})`);
+    const { type, entries } = page.views[index], { part, value, colour } = entries[labels[index].at(...at)];
+    const row = opened.rows?.find(row => row.colour === colour);
+    words.push(row?.name ?? (type === "factors" ? `${part} of ${entries.length}` : `${part} (${value})`));
   }
   return words.join(" · ");
 }
@@ -164,15 +179,26 @@ function step(by) {
   if (item) go({ open: item.id });
 }
 
+// A search has its ranking, and no other order.
+function offerOrders() {
+  const isRanked = ![BY_NAME, TO_CHECK].includes(givenOrder), toCheck = !isRanked && items.some(item => item.check?.length);
+  $("order").add(new Option(toCheck ? TO_CHECK : givenOrder, ""));
+  if (toCheck) $("order").add(new Option(BY_NAME, "name"));
+  if (!isRanked) $("order").add(new Option("Least sure first", "unsure"));
+}
+
 if (items.length) {
   const kinds = [...new Set(items.flatMap(item => item.kinds))].sort();
   for (const item of items) {
     item.id ??= item.name.toWellFormed();
+    item.photo ??= "data:,";
     item.has = page.views.map((_, i) => item.has[i] ?? []);
   }
   $("view").append(...page.views.map(view => new Option(view.label, view.key)).reverse());
   $("kind").append(...kinds.map(kind => new Option(kind, kind)));
   $("kind").parentElement.hidden = !kinds.length;
+  offerOrders();
+  $("clear").onclick = () => go({ file: "", kind: "", part: "" });
   $("filters").open = innerWidth > 700;
   $("view").onchange = () => go({ view: $("view").value, part: "" });
   for (const key of ["file", "kind", "order"]) $(key).oninput = () => go({ [key]: $(key).value });
@@ -181,10 +207,8 @@ if (items.length) {
   $("next").onclick = () => step(1);
   $("close").onclick = () => $("large").close();
   $("large").onclose = () => opened && (history.state ? history.back() : go({ open: "" }));
-  addEventListener("keydown", event => {
-    if (!opened || event.target === $("tint") || event.ctrlKey || event.metaKey || event.altKey || viewer.key(event)) return;
-    if (event.key in { ArrowLeft: 0, ArrowRight: 0 }) step(event.key === "ArrowLeft" ? -1 : 1);
-  });
+  viewer.onStep = step;
+  addEventListener("keydown", event => opened && viewer.key(event));
   addEventListener("popstate", follow);
   follow();
 }

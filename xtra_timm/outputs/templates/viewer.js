@@ -25,9 +25,9 @@ async function decodeLabels(text) {
   return { width, height, values, at: (x, y) => values[Math.floor(y * height) * width + Math.floor(x * width)] };
 }
 
-// `colours` has six hexadecimal digits for each label.
+// `colours` has six hexadecimal digits for each label, or null for one that stays clear.
 function paint(canvas, labels, colours) {
-  const bytes = colours.flatMap(colour => [...colour.match(/../g).map(pair => parseInt(pair, 16)), 255]);
+  const bytes = colours.flatMap(colour => (colour ? `${colour}ff` : "00000000").match(/../g).map(pair => parseInt(pair, 16)));
   const table = new Uint32Array(Uint8Array.from(bytes).buffer);
   const pixels = new ImageData(labels.width, labels.height);
   const words = new Uint32Array(pixels.data.buffer);
@@ -38,6 +38,7 @@ function paint(canvas, labels, colours) {
 // A photo under its layers, with zoom and a slider for the tint. Places are fractions of the photo's sides.
 class Viewer {
   onPoint = () => {};
+  onStep = () => {}; // to the next picture, or with -1 to the one before
   onStroke = null; // if set, one pointer draws, and it takes two, Shift or another button to pan
   #pointers = new Map();
   #stroke = null;
@@ -77,13 +78,17 @@ class Viewer {
     this.#place();
   }
 
-  // Returns whether the key was one of the viewer's: + and - zoom, and Shift with an arrow pans.
+  // Returns whether the key was one of the viewer's: + and - zoom, left and right change the picture, and Shift with an
+  // arrow pans. A slider or a list that has the focus is left with up and down.
   key(event) {
     const step = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] }[event.key];
     const factor = { "+": 1.5, "=": 1.5, "-": 1 / 1.5 }[event.key];
+    if (event.ctrlKey || event.metaKey || event.altKey) return false;
     if (factor) this.zoom(factor);
     else if (step && event.shiftKey) this.#pan(...step);
+    else if (step?.[0]) this.onStep(-Math.sign(step[0]));
     else return false;
+    event.preventDefault();
     return true;
   }
 

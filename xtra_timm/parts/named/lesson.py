@@ -21,7 +21,7 @@ from ...models.xtra_vit import XtraVisionTransformer
 from ..colours import shrunk_size
 from ..decode import Levels
 from .advice import most_covering, spots_of
-from .spreading import Seeds, Seen, Spreader, seeds_of
+from .spreading import Marked, Seen, Spreader
 
 SIDE = 800  # of the labels that are shown
 KEPT = 24  # pictures in memory. The others' patches are on the disk
@@ -41,7 +41,7 @@ class Lesson:
     def __init__(self, model: XtraVisionTransformer, size: int, cache: Path) -> None:
         self.model, self.features = model, ContextCache(cache, model, size)
         self.names: Sequence[str] = [BACKGROUND]
-        self._taught: dict[Path, tuple[Record, Seeds, Tensor]] = {}
+        self._taught: dict[Path, tuple[Record, Marked, Tensor]] = {}
         self._spreader: Spreader | None = None
         self._passing = threading.Lock()
         self._kept_look = functools.lru_cache(KEPT)(self._look)
@@ -81,10 +81,10 @@ class Lesson:
                 taught[path] = known[path]
             else:
                 look = self.look(path)
-                taught[path] = record, seeds_of(look.seen, self._mask(record, look.picture.size)), look.spots
-        seeds = [seeds for _, seeds, _ in taught.values()]
-        has_parts = any(each.parts.any() for each in seeds)
-        self._taught, self._spreader = taught, Spreader(seeds, len(names), MAX_SEEDS) if has_parts else None
+                taught[path] = record, Marked.of(look.seen, self._mask(record, look.picture.size)), look.spots
+        marked = [each for _, each, _ in taught.values()]
+        has_parts = any(each.seeds.parts.any() for each in marked)
+        self._taught, self._spreader = taught, Spreader(marked, len(names), MAX_SEEDS) if has_parts else None
 
     @torch.inference_mode()
     def labels(self, path: Path, side: int = SIDE) -> np.ndarray:

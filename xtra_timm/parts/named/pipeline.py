@@ -27,7 +27,7 @@ from .advice import worth_labelling
 from .examples import VIEWS, Example, examples_of, has_unnamed_sides, mirror_parts
 from .merging import with_naming
 from .solving import left_out_confusion, solve
-from .spreading import Seen, Spreader, seeds_of
+from .spreading import Marked, Seen, Spreader
 
 MAX_LABELLED = 300
 MAX_EXAMPLES = 40  # more views of each picture are taken while they fit in this, or in two for each
@@ -57,7 +57,7 @@ def _spread(
     seen, seeds = {}, []
     for sample in progress(sparse + helping, "Points and lines"):
         seen[sample.path] = _see(model, size, load_picture(sample.path), has_factors)
-        seeds.append(seeds_of(seen[sample.path], sample.load_mask()))
+        seeds.append(Marked.of(seen[sample.path], sample.load_mask()))
     spreader = Spreader(seeds, count) if seeds else None
     return lambda sample, picture, mask: (
         spreader.fill(seen[sample.path], picture, mask) if spreader and sample.sparse else mask

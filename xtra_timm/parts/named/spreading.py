@@ -1,7 +1,8 @@
 """From points and strokes to whole masks, which then teach as drawn ones do.
 
 A kernel regression on all pictures' marks, by patch, by factor and by colour, scores every cell. The scores then
-diffuse between neighbours of one colour, which puts the borders on the picture's edges.
+diffuse between neighbours of one colour, which puts the borders on the picture's edges. An object that is unlike
+all the marked ones gets no parts, since a factor's number holds only within one kind.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from scipy import ndimage
 from torch import Tensor
 
 from ...annotations.shapes import IGNORE
@@ -30,6 +32,8 @@ BACKGROUND_BONUS = 0.15  # a part must score more than this
 SHARPEN = 8.0  # from scores to shares
 SPECK = 0.25  # of a patch
 CHUNK = 512  # seeds
+KNOWN_PER_PICTURE, MAX_KNOWN = 256, 2048  # patches of the marked objects
+ALIKE = 0.45  # the cosine to one of those that a tenth of an object's patches must reach
 
 
 class Seen(NamedTuple):
@@ -89,6 +93,34 @@ def seeds_of(seen: Seen, mask: np.ndarray) -> Seeds:
     return _at(seen, torch.cat(cells), torch.tensor(parts, dtype=torch.long))
 
 
+def _objects(seen: Seen, parts: np.ndarray) -> np.ndarray:
+    """`[h, w]`: a number for each connected piece of what the factors find, and of the patches `parts` `[h, w]`."""
+    return ndimage.label(parts | (seen.factors.argmax(dim=2) > 0).numpy(), np.ones((3, 3)))[0]
+
+
+def _on_patches(seen: Seen, pixels: np.ndarray) -> np.ndarray:
+    return F.adaptive_max_pool2d(torch.from_numpy(pixels)[None].float(), seen.patches.shape[:2])[0].numpy() > 0
+
+
+def _thinned(rows: Tensor, limit: int) -> Tensor:
+    return rows[:: 1 + len(rows) // limit]
+
+
+class Marked(NamedTuple):
+    """What one picture's marks teach."""
+
+    seeds: Seeds
+    objects: Tensor  # [N, D]: some patches of the objects on which parts are marked
+
+    @classmethod
+    def of(cls, seen: Seen, mask: np.ndarray) -> "Marked":
+        own = marks = ndimage.binary_dilation(_on_patches(seen, mask > 0))
+        if seen.factors.numel():
+            objects = _objects(seen, marks)
+            own = np.isin(objects, objects[marks])
+        return cls(seeds_of(seen, mask), _thinned(seen.patches[torch.from_numpy(own)], KNOWN_PER_PICTURE))
+
+
 def _kernel(cosines: Tensor, colours: Tensor, seeds: Seeds) -> Tensor:
     """The share by patch and colour, `[N, S]`, for cells with these cosines `[N, S]` and colours `[N, 3]`."""
     by_colour = torch.cdist(colours, seeds.colours).square_().div_(-2 * COLOUR_SIGMA**2).exp_()
@@ -98,8 +130,9 @@ def _kernel(cosines: Tensor, colours: Tensor, seeds: Seeds) -> Tensor:
 class Spreader:
     """Learns from the marks of all pictures, so that each one's gaps are filled by the others."""
 
-    def __init__(self, pictures: Sequence[Seeds], count: int, limit: int = MAX_SEEDS) -> None:
-        seeds = Seeds(*map(torch.cat, zip(*pictures)))
+    def __init__(self, pictures: Sequence[Marked], count: int, limit: int = MAX_SEEDS) -> None:
+        seeds = Seeds(*map(torch.cat, zip(*(marked.seeds for marked in pictures))))
+        self.known = _thinned(torch.cat([marked.objects for marked in pictures]), MAX_KNOWN)
         if len(seeds.parts) > limit:
             rarity, generator = 1 / seeds.parts.bincount()[seeds.parts], torch.Generator().manual_seed(0)
             seeds = seeds.only(torch.multinomial(rarity, limit, generator=generator))
@@ -122,9 +155,20 @@ class Spreader:
         scores[:, 0] = scores[:, 0].clamp(min=0) + BACKGROUND_BONUS
         return scores.T.unflatten(1, seen.lengths.shape)
 
+    def _strangers(self, seen: Seen, scores: Tensor, mask: np.ndarray | None) -> Tensor:
+        """`[4h, 4w]`: true on the objects that have no mark of a part, and are unlike those that have."""
+        objects = _objects(seen, _on_patches(seen, (scores.argmax(dim=0) > 0).numpy()))
+        likeness = (seen.patches @ self.known.T).amax(dim=2).numpy()
+        marked = [] if mask is None else objects[_on_patches(seen, mask > 0)]
+        numbers = np.setdiff1d(objects, [0, *marked])
+        unlike = [number for number in numbers if np.quantile(likeness[objects == number], 0.9) < ALIKE]
+        return torch.from_numpy(np.isin(objects, unlike).repeat(CELLS, axis=0).repeat(CELLS, axis=1))
+
     def fill(self, seen: Seen, picture: Image.Image, mask: np.ndarray | None = None) -> np.ndarray:
         """Labels `[H, W]` over the picture, which keep what its mask knows."""
         scores = self.scores(seen)
+        if seen.factors.numel() and len(self.known):
+            scores[1:, self._strangers(seen, scores, mask)] = -1
         rows, columns = seen.lengths.shape
         working = picture.resize((CELL * columns, CELL * rows), Image.Resampling.BILINEAR, reducing_gap=2.0)
         on_object = outline((scores[1:].amax(dim=0) - scores[0]).numpy(), working, picture, 0, 0)
