@@ -1,6 +1,7 @@
 """`xtra label`: its page in a real browser, its files, and whom its server answers."""
 
 import http.client
+import io
 import json
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import SMALL, drawn, figure, oriented, save, write_pictures
+from PIL import Image
 from playwright.sync_api import expect
 
 from xtra_timm import PartPredictor, XtraError
@@ -209,3 +211,84 @@ def test_marks_follow_a_moved_folder_and_not_another_with_the_same_names(project
     save(figure(9, SIZE)[0], moved / "00.png")
     with pytest.raises(XtraError, match="not the picture"):
         Project(project.folder, find_pictures([moved]))
+
+
+def test_the_page_asks_before_it_takes_away_and_says_what_failed(browser, project, folder, lively_name):
+    session = open_session(folder, project.folder, model=lively_name, size=48, device="cpu")
+    project, page, problems = session.project, browser.new_page(), []
+    page.on("pageerror", lambda error: problems.append(error))
+    for name in ("body", "tail"):
+        project.name_part(name)
+    for place, name in enumerate(project.names[1:], start=1):
+        project.add_mark(0, name, [[place / 4, 0.5]])
+
+    def press(*names):
+        for name in names:
+            page.get_by_role("button", name=name, exact=True).click()
+
+    def offers(*names):
+        expect(page.locator("#tools button")).to_have_text(["background", *names, "Eraser"])
+
+    with serving(session, 0) as address:
+        page.goto(address)
+        press("head", "Rename")
+        page.keyboard.type("body\n")
+        expect(page.locator("#refusal")).to_contain_text("use Merge")
+        page.get_by_label("New name").fill("nose")
+        page.keyboard.press("Enter")
+        offers("nose", "body", "tail")
+        press("tail", "Merge")
+        page.get_by_label("Merge into", exact=True).select_option("body")
+        press("Merge the parts")
+        offers("nose", "body")
+        press("nose", "Delete", "Cancel", "Shows nothing", "Cancel")
+        assert [shape["label"] for shape in project.content(0)["shapes"]] == ["nose", "body", "body"]
+        press("Delete", "Delete the part")
+        offers("body")
+
+        page.wait_for_selector(f"#labels[data-revision='{project.revision}']")
+        page.get_by_role("button", name="Accept").dblclick()
+        expect(page.locator("#status")).to_have_text("Accepted.")
+        assert request(address, "change", {"action": "accept", "revision": 0})[0] == 200
+        other = browser.new_page()
+        other.goto(address)
+        expect(other.locator("#status")).to_have_text("Accepted.")
+        expect(other.locator("#undo")).to_be_disabled()
+        other.close()
+        page.reload()
+        press("Undo")
+        expect(page.locator("#status")).to_have_text("Marks saved.")
+
+        project.path(1).write_text("{}")
+        page.focus("#picture")
+        for key in ("1", "ArrowRight"):
+            page.keyboard.press(key)
+        expect(page.locator("#tools [aria-pressed=true]")).to_have_text("body")
+        expect(page.locator("#status.failure")).to_contain_text("01.png.json is not as LabelMe saves it")
+        expect(page.locator("#left-out")).to_be_visible()
+        (project.folder / "model").write_text("in the way")
+        press("Save the model")
+        expect(page.get_by_role("alert")).to_contain_text("The model was not saved.")
+
+        page.keyboard.press("ArrowRight")
+        page.wait_for_selector("#labels:not([data-revision=''])")
+    page.locator("#stage").click()
+    expect(page.locator("#status.failure")).to_contain_text("That mark was not saved.")
+    expect(page.locator("#marks path")).to_have_count(0)
+    assert not problems
+
+
+def test_seams_on_black_show_with_and_without_a_tint(browser, lively_name, tmp_path):
+    stripes = np.tile(np.repeat(np.array([10, 30], np.uint8), 16), (96, 4))
+    save(Image.fromarray(stripes), tmp_path / "in" / "beetle.png")
+    session = open_session(tmp_path / "in", tmp_path / "project", model=lively_name, size=48, device="cpu")
+    session.project.accept(0, [(session.project.name_part("head"), np.array([[0, 0], [1, 0], [1, 0.5], [0, 0.5]]))])
+    with serving(session, 0) as address:
+        page = browser.new_page()
+        page.goto(address)
+        page.wait_for_selector("#labels:not([data-revision=''])[data-revision]")
+        page.evaluate("$('pieces').hidden = true")
+        shot = Image.open(io.BytesIO(page.locator(".sheet").screenshot())).convert("RGB").resize((128, 96))
+    tinted, plain = np.asarray(shot, int)[[24, 72]][:, [8, 24]]
+    assert tinted[0, 0] > tinted[0, 2] + 80 and (tinted[1] - tinted[0]).min() >= 17
+    assert np.abs(plain - [[10], [30]]).max() <= 2

@@ -40,3 +40,19 @@ def test_its_model_is_saved_again_with_the_same_values(stored, tiny_name):
     session.save()
     assert session.overview()["saving"]["state"] == "saved"
     assert PartPredictor("own/model").legend == before and before.names == ("background", "body", "head")
+
+
+def test_its_page_has_the_colours_of_its_model_and_knows_that_there_is_one(stored, tiny_name):
+    legend, overview = PartPredictor("own/model").legend, opened(tiny_name).overview()
+    shown = {part["name"]: part["colour"] for part in overview["parts"]}
+    assert [shown[name] for name in legend.names] == [rgb.tobytes().hex() for rgb in legend.colours]
+    assert len(set(shown.values())) == 4
+    assert (overview["saving"]["state"], overview["saving"]["current"]) == ("saved", None)
+
+
+def test_its_marks_follow_a_renamed_picture_and_a_click_takes_back_its_acceptance(stored, tiny_name):
+    Path("photos/b.png").rename("photos/bird.png")
+    project = opened(tiny_name).project
+    assert project.state(1) == "accepted" and project.path(1).name == "bird.png.json"
+    project.add_mark(1, "Flügel", [[0.5, 0.5]])
+    assert [shape["label"] for shape in project.content(1)["shapes"]] == ["Flügel"]

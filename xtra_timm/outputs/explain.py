@@ -29,7 +29,7 @@ from .stored import open_results
 PAGE = "explain.html"
 FOLDER = "explained"
 KIND = "explanation"
-MOST = 2 / 3  # of a factor must have one name, or else it keeps only its number
+MOST = 2 / 3  # of a factor must lie on one named part, or else on one kind, to be called so
 
 
 def class_name(model: Any, index: int) -> str:
@@ -50,18 +50,20 @@ def _rows(shares: Sequence[float], names: Sequence[str], colours: np.ndarray) ->
     return sorted(rows, key=lambda row: -row["share"])
 
 
-def _words(naming: PartPredictor, picture: Image.Image, factors: np.ndarray) -> dict[int, str]:
+def words_under(naming: PartPredictor, picture: Image.Image, factors: np.ndarray) -> dict[int, str]:
     """The names that `xtra parts --names` finds under the factors' labels `[H, W]`. It names each object by itself."""
     try:
         parts = naming(picture)
     except TooManyObjects:
         return {}
     legend, words = parts.legend, {}
-    named = legend.to_indices(parts.labels)
+    named, kinds = legend.to_indices(parts.labels), np.array(legend.kinds)
     for factor in np.setdiff1d(factors, [0]).tolist():
-        areas = np.bincount(named[factors == factor])
-        if legend.kinds[best := int(areas.argmax())] and areas[best] >= MOST * areas.sum():
-            words[factor] = legend.names[best]
+        areas = np.bincount(named[factors == factor], minlength=len(kinds))
+        for terms in (kinds, np.where(kinds == "", "", legend.names)):  # the finer one has the last word
+            for term in set(terms[areas > 0]) - {""}:
+                if areas[terms == term].sum() >= MOST * areas.sum():
+                    words[factor] = str(term)
     return words
 
 
@@ -84,7 +86,7 @@ def _explain(
     labels = Levels.of(model, tree, seen).labels(-1, seen.size)
     legend = Legend.of(model, -1)
     names = [BACKGROUND, *legend.names[1:]] if model.part_names is None else list(legend.names)
-    for factor, word in (_words(naming, seen, labels) if naming else {}).items():
+    for factor, word in (words_under(naming, seen, labels) if naming else {}).items():
         names[factor] = f"{word} ({names[factor]})"
     verdict = f"{class_name(model, int(best))}, {float(probability):.0%}"
     item = gallery.inline_item(name, [labels], out.maps[0].float().cpu().numpy(), {})

@@ -64,7 +64,7 @@ class Legend(NamedTuple):
         colours = np.zeros((len(self.names), 3), np.uint8)
         for index, (part, kind, value) in enumerate(zip(self.parts, self.kinds, self.values)):
             if index:
-                colours[index] = by_word[part] if kind else PALETTE[value] / 2 + GREY / 2
+                colours[index] = by_word[part] if kind else 0.4 * PALETTE[value] + 0.6 * GREY
         return colours
 
     def find(self, part: str | int) -> list[int]:

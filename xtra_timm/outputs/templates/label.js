@@ -61,11 +61,12 @@ function confirmThen(question, meaning, verb, field, changeOf, then = () => {}) 
   $(field ?? "no").focus();
 }
 
-// The parts over a photo. Only under them is it made grey, so that each keeps its colour, and its shadows are lifted, so
-// that seams on black still show.
+// The parts over a photo. Under them it is grey, so that each keeps its colour, and its shadows are lifted, so that seams
+// on black still show. Elsewhere it is only paler, so that a blue wing is not taken for a blue part.
 async function tint(holder, labels) {
   const [photo, grey, coloured] = holder.children;
   paint(coloured, labels, overview.parts.map((part, i) => i ? part.colour : null));
+  holder.classList.toggle("tinted", labels.values.some(Boolean));
   if (!await photo.decode().then(() => true, () => false) || !coloured.width) return;
   const { naturalWidth: width, naturalHeight: height } = photo;
   const context = Object.assign(grey, { width, height }).getContext("2d");
@@ -155,7 +156,7 @@ function drawOverview() {
     const photo = element("img", { src: `photo/${index}?small`, alt: names[index] });
     const layers = ["grey", "labels"].map(className => element("canvas", { className, width: 0 }));
     const button = element("button", { onclick: () => open(index) }, photo, ...layers);
-    tiles.set(index, element("figure", {}, button, element("figcaption", {}, names[index])));
+    tiles.set(index, element("figure", {}, button, element("figcaption", { title: names[index] }, names[index])));
   }
   const order = others.map(index => tiles.get(index));
   if (order.some((tile, i) => tile !== $("strip").children[i]) || order.length !== $("strip").childElementCount) {
@@ -241,6 +242,7 @@ function open(index) {
   $("picture").selectedIndex = index;
   $("labels").width = $("grey").width = $("pieces").width = 0;
   $("labels").dataset.revision = "";
+  viewer.sheet.classList.remove("tinted");
   $("accept").disabled = $("empty").disabled = $("undo").disabled = $("changed").hidden = true;
   viewer.show(`photo/${index}`, names[index]);
   drawMarks();
@@ -303,7 +305,8 @@ $("naming").onsubmit = async event => {
   await chooseNew(named.result);
 };
 $("rename").onclick = () => {
-  $("new-name").value = tool;
+  $("new-name").value = $("part").value || tool;
+  $("part").value = "";
   confirmThen(`Rename “${tool}”`, "It keeps its marks and its colour.", "Rename the part", "new-name",
     () => ({ action: "name", old: tool, name: $("new-name").value }), chooseNew);
   $("new-name").select();
