@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..errors import XtraError
 from .masks import MASK_EXTENSIONS, looks_like_mask
-from .pictures import looks_like_picture
+from .pictures import is_raw, looks_like_picture
 from .progress import in_threads, warn
 
 EXTENSIONS = frozenset(
@@ -20,6 +20,7 @@ EXTENSIONS = frozenset(
 )
 RESULT_SUFFIXES = (".labels.png", ".objects.png", ".overlay.jpg", ".gallery.jpg", ".crop.png", ".explained.jpg")
 CLUTTER = frozenset(("thumbs.db", "__macosx", "@eadir"))
+THUMBNAIL = ".thm"  # a small JPEG that cameras put beside a raw file or a video
 MASK_WORDS = r"mask|annot|label|seg|trimap|matte|alpha|instance|ground.?truth|(?<![a-z])(gt|ann)"
 # What a mask's name and its photo's may differ by, as in 7_leftImg8bit.png and 7_gtFine_labelIds.png.
 ROLE_WORDS = re.compile(rf"({MASK_WORDS}|leftimg8bit|image|img|photo|rgb|colou?r)[a-z]*|[\W_]")
@@ -47,11 +48,11 @@ def _walk(folder: str | os.PathLike[str], seen: set[str]) -> Iterator[str]:
         raise XtraError(f"Cannot list {folder}: {error.strerror}.") from error
     for entry in entries:
         name = entry.name.lower()
-        if name.startswith(".") or name in CLUTTER or name.endswith(RESULT_SUFFIXES):
+        if name.startswith(".") or name in CLUTTER or name.endswith((*RESULT_SUFFIXES, THUMBNAIL)):
             continue
         path, is_named_so = entry.path, os.path.splitext(name)[1] in EXTENSIONS
         if entry.is_file(follow_symlinks=False) or os.path.isfile(path):  # the listing answers the first at no cost
-            if is_named_so or looks_like_picture(Path(path)):
+            if is_named_so or is_raw(name) or looks_like_picture(Path(path)):
                 yield path
         elif os.path.isdir(path):
             yield from _walk(path, seen)
@@ -60,8 +61,11 @@ def _walk(folder: str | os.PathLike[str], seen: set[str]) -> Iterator[str]:
 
 
 def pictures_in(folder: Path) -> list[Path]:
-    """Every picture below a folder, sorted. Hidden files and the results of `xtra parts` are passed over."""
-    return sorted(map(Path, _walk(folder, set())))
+    """Every picture below a folder, sorted. Hidden files, raw files and our own results are passed over."""
+    paths = sorted(map(Path, _walk(folder, set())))
+    if raw := list(filter(is_raw, paths)):
+        warn(f"Passed over {len(raw)} raw file(s), such as {raw[0]}. Develop them, and save them as JPEG or TIFF.")
+    return [path for path in paths if not is_raw(path)]
 
 
 def without_masks(paths: list[Path], folder: Path) -> list[Path]:

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Collection
 from itertools import combinations
-from typing import IO, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from ..errors import XtraError, first_line
-from .pictures import open_header, orientation_of, turn_upright
+from .pictures import opened, orientation_of, turn_upright
+from .tiffs import Tiff
 
 MASK_EXTENSIONS = (".png", ".tif", ".tiff", ".bmp", ".gif")
 CLEAR = -(1 << 30)  # the value of a pixel that nobody has painted
@@ -64,8 +65,20 @@ def decode_mask(image: Image.Image, stretch: int = 1) -> Mask:
     return Mask(values, kind, palette)
 
 
-def _read(file: IO[bytes]) -> Mask:
-    image = open_header(file)
+def _tiff_values(tiff: Tiff) -> Image.Image:
+    """Its samples are not scaled, as a photo's would be."""
+    values = tiff.samples()
+    if values.dtype == np.uint8:
+        image, alpha = tiff.picture()
+        return image if alpha is None else Image.merge("RGBA", (*image.convert("RGB").split(), alpha))
+    if values.shape[2] > 1:
+        raise ValueError(f"it has several channels of {8 * values.itemsize} bits; save it with one")
+    return Image.fromarray(values[..., 0].astype(np.float32 if values.dtype.kind == "f" else np.int32))
+
+
+def _read(image: Image.Image | Tiff) -> Mask:
+    if isinstance(image, Tiff):
+        return decode_mask(turn_upright(_tiff_values(image), orientation_of(image)))
     tiles = getattr(image, "tile", None)  # how the samples are stored, which is known only until they are loaded
     arguments = tiles[0].args if tiles else ""
     raw_mode = str(arguments[0] if isinstance(arguments, tuple) else arguments)
@@ -80,8 +93,8 @@ def _read(file: IO[bytes]) -> Mask:
 def read_mask(path: os.PathLike[str]) -> Mask:
     """A mask file's own values, at any bit depth, turned by its own EXIF orientation if it has one."""
     try:
-        with open(path, "rb") as file:
-            return _read(file)
+        with open(path, "rb") as file, opened(file) as image:
+            return _read(image)
     except MemoryError:
         raise XtraError(f"Cannot read the annotation {path}: there is not enough memory for it.") from None
     except Exception as error:  # decoders report damage with exceptions of every type
@@ -148,12 +161,34 @@ def harden(mask: Mask, named: Collection[int] = ()) -> Mask:
     return mask._replace(values=values)
 
 
+def marked(values: np.ndarray) -> np.ndarray:
+    """Where the numbers of one object's mask say that it is. A soft mask is cut at half of its white."""
+    top = values.max(initial=0)
+    if values.dtype.kind == "f" and (top < SMALL_VALUES or values.min() < 0):
+        return values > 0.5
+    if top < SMALL_VALUES:
+        return values > 0
+    white = next((white for white in (255, 65535) if white / 2 < top <= white), top)
+    return values > white / 2
+
+
 def painted(image: Image.Image) -> np.ndarray:
-    """The pixels `[H, W]` of a mask of one object: neither clear nor 0, unless black is its only paint."""
-    mask = harden(decode_mask(image))
-    colours = mask.colours_of(mask.values)
-    values = colours if (colours == 0).any() else mask.values  # a palette may have its black anywhere
-    return values == 0 if values_in(values) == {CLEAR, 0} else values > 0
+    """The pixels `[H, W]` of a mask of one object: what is opaque on a clear layer, and else what is not dark."""
+    mask = decode_mask(image)
+    present = np.array(sorted(values_in(mask.values)))
+    if CLEAR in present:
+        colours = mask.colours_of(harden(mask).values)
+        has_black_ground = len(values_in(colours) - {CLEAR, 0}) == 1
+        return colours > 0 if has_black_ground else colours != CLEAR
+    if mask.kind in ("grey", "deep"):
+        return marked(mask.values)
+    paints = mask.colours_of(present)
+    if _channels(paints).max(axis=1).min() >= SMALL_VALUES and mask.kind == "palette":
+        return mask.values > 0  # it has no black, so its first entry is the ground
+    if not (paints % GREY).any():
+        return marked(mask.colours_of(mask.values) // GREY)
+    brightness = _channels(mask.colours_of(harden(mask).values)).max(axis=2)
+    return brightness >= SMALL_VALUES if brightness.max() >= SMALL_VALUES else brightness > 0
 
 
 def looks_like_mask(path: os.PathLike[str], colours: bool) -> bool:

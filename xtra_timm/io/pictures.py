@@ -7,17 +7,24 @@ import io
 import os
 import threading
 import warnings
+from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from ..errors import UnreadablePicture, first_line
+from .progress import say
+from .tiffs import IS_RAW, SIGNATURES, Tiff, open_tiff, to_bytes
 
 MAX_PIXELS = 150_000_000
 # Pillow knows more formats, but some of them run other programs or match files that are not pictures.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
+RAW_EXTENSIONS = (
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq", ".k25", ".kdc", ".mef"),
+    *(".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"),
+)
 TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -49,8 +56,14 @@ def _check_size(width: int, height: int) -> None:
         raise UnreadablePicture("it has no pixels")
 
 
+def is_raw(name: object) -> bool:
+    """Whether a file is named as cameras name their raw files."""
+    return str(name).lower().endswith(RAW_EXTENSIONS)
+
+
 def open_header(file: IO[bytes]) -> Image.Image:
-    """Read a picture's header."""
+    """Read a picture's header with Pillow."""
+    file.seek(0)
     head = file.read(12)
     file.seek(0)
     try:
@@ -60,8 +73,6 @@ def open_header(file: IO[bytes]) -> Image.Image:
     except Image.DecompressionBombError:
         raise UnreadablePicture(f"it is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except UnidentifiedImageError:
-        if head[:4] in (b"II*\0", b"MM\0*"):
-            return _open_deep_tiff(file)
         if head[8:] in HEIC_BRANDS and "HEIF" not in _formats():
             raise UnreadablePicture('HEIC needs an extra; in the checkout, run: pip install ".[heic]"') from None
         raise UnreadablePicture("it is not a picture in a known format" if head else "it is empty") from None
@@ -69,44 +80,33 @@ def open_header(file: IO[bytes]) -> Image.Image:
     return image
 
 
-def _open_deep_tiff(file: IO[bytes]) -> Image.Image:
-    """Pillow has no mode for colour TIFFs of floats or 32-bit integers."""
-    import tifffile
-
-    file.seek(0)
-    with tifffile.TiffFile(file) as tiff:
-        page = tiff.pages.first
-        _check_size(page.imagewidth, page.imagelength)
-        if page.samplesperpixel > 4:
-            raise UnreadablePicture(f"it has {page.samplesperpixel} channels; a picture has at most 4")
-        values = page.asarray()
-        image = Image.fromarray(_to_bytes(np.moveaxis(values, 0, -1) if page.axes == "SYX" else values))
-        image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
-    return image
+@functools.cache
+def _note_stack(name: str, planes: int) -> None:
+    """Once for each file, though a run may open it many times."""
+    say(f"Warning: {name} is a stack of {planes} pictures, and only the first is read. Save each as a file.")
 
 
-def _to_bytes(values: np.ndarray) -> np.ndarray:
-    """Scale deep samples to 0-255. Files do not say where white is, so it is judged from the largest value."""
-    whites = (2, 255, 65535) if values.dtype.kind == "f" else (255, 1023, 4095, 65535)
-    values = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0.0, neginf=0.0)
-    low, high = float(values.min()), float(values.max())
-    white = next((level for level in whites if high <= level), high)
-    white = 1 if white == 2 else white  # rendered and resampled floats overshoot 1 a little
-    if low < -0.1 * white:
-        values -= low
-        white = max(high - low, 1e-12)
-    values *= 255 / white
-    return values.round(out=values).clip(0, 255, out=values).astype(np.uint8)
+@contextlib.contextmanager
+def opened(file: IO[bytes]) -> Iterator[Image.Image | Tiff]:
+    """A picture whose pixels are not decoded yet, in the hands of the library that reads it rightly."""
+    name = getattr(file, "name", None)
+    if is_raw(name):
+        raise UnreadablePicture(IS_RAW)
+    with open_tiff(file) as tiff:
+        if tiff is not None:
+            _check_size(*tiff.size)
+            if tiff.planes > 1:
+                _note_stack(os.path.abspath(name) if isinstance(name, str) else "A TIFF", tiff.planes)
+        yield open_header(file) if tiff is None or tiff.is_plain else tiff
 
 
-def _to_srgb(image: Image.Image) -> Image.Image:
+def _to_srgb(image: Image.Image, alpha: Image.Image | None = None) -> Image.Image:
     profile = image.info.get("icc_profile")
-    alpha = None
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image)
         if "transparency" in image.info:
             alpha = Image.fromarray(values != image.info["transparency"])
-        image = Image.fromarray(_to_bytes(values))
+        image = Image.fromarray(to_bytes(values))
     elif image.has_transparency_data:
         grey = image.mode in ("1", "L", "LA", "La")
         image = image.convert("LA" if grey else "RGBA")
@@ -126,7 +126,9 @@ def _to_srgb(image: Image.Image) -> Image.Image:
     return image
 
 
-def orientation_of(image: Image.Image) -> int:
+def orientation_of(image: Image.Image | Tiff) -> int:
+    if isinstance(image, Tiff):
+        return image.orientation if image.orientation in TO_UPRIGHT else 1
     try:
         value: Any = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # damaged metadata does not spoil the pixels
@@ -155,29 +157,32 @@ def _unreadable(name: object, error: Exception) -> UnreadablePicture:
 def read_header(path: os.PathLike[str]) -> Header:
     """A picture's size and EXIF orientation, mostly without decoding it."""
     try:
-        with open(path, "rb") as file:
-            image = open_header(file)
+        with open(path, "rb") as file, opened(file) as image:
             orientation = orientation_of(image)
     except Exception as error:
         raise _unreadable(path, error) from error
-    sideways = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's size upright
+    is_turned = isinstance(image, Image.Image) and image.format == "TIFF"  # Pillow gives a TIFF's size upright
+    sideways = orientation >= 5 and not is_turned
     return Header(image.size[::-1] if sideways else image.size, orientation)
 
 
 def load_picture(source: Source) -> Image.Image:
-    """An upright RGB picture in sRGB, with transparency laid on white. Of an animation, the first frame."""
+    """An upright RGB picture in sRGB, with transparency laid on white. Of several frames, the first."""
     name = source if isinstance(source, str | os.PathLike) else "the picture"
     try:
         with contextlib.ExitStack() as stack:
+            image: Image.Image | Tiff
             if isinstance(source, Image.Image):
                 _check_size(*source.size)
                 image = source
             elif isinstance(source, str | os.PathLike):
-                image = open_header(stack.enter_context(open(source, "rb")))
+                image = stack.enter_context(opened(stack.enter_context(open(source, "rb"))))
             elif hasattr(source, "read"):
-                image = open_header(source)
+                image = stack.enter_context(opened(source))
             else:
                 raise UnreadablePicture(f"expected a path or a PIL image, not {type(source).__name__}")
+            if isinstance(image, Tiff):
+                return turn_upright(_to_srgb(*image.picture()), orientation_of(image))
             image.load()  # Pillow turns a TIFF upright as it loads, and drops the tag
             return turn_upright(_to_srgb(image), orientation_of(image))
     except MemoryError:
@@ -203,7 +208,7 @@ def looks_like_picture(path: os.PathLike[str]) -> bool:
         return False
     if head[:2] == b"BM":  # so does some text; a bitmap's header goes on with zeros
         return head[6:10] == bytes(4)
-    signatures = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"GIF87a", b"GIF89a")
+    signatures = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", *SIGNATURES)
     return head.startswith(signatures) or head[8:12] in (b"WEBP", b"avif", *HEIC_BRANDS)
 
 

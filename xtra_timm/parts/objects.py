@@ -226,7 +226,8 @@ class ObjectSearch:
     def __call__(self, picture: Image.Image, whole: Inspection, windows: Sequence[Window] | None) -> list[Sighting]:
         """Where two objects claim a pixel, the earlier one in the list has it."""
         if windows is not None:
-            smallest_first = sorted(enumerate(windows, start=1), key=lambda given: given[1].inside.sum())
+            numbered = [(window.number or place, window) for place, window in enumerate(windows, start=1)]
+            smallest_first = sorted(numbered, key=lambda given: given[1].inside.sum())
             return [each for number, window in smallest_first for each in self._given(picture, whole, window, number)]
         check_count(len(whole.groups.kept))
         near, groups = self._on_tray(picture, whole)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import TooManyObjects, XtraError
 from ..io.arrays import as_array
-from ..io.masks import painted
+from ..io.masks import marked, painted
 from .regions import Box
 
 MAX_OBJECTS = 255  # as many as a palette picture holds
@@ -23,6 +23,7 @@ class Window(NamedTuple):
     box: Box  # what the model is shown
     inside: np.ndarray  # over that box: where the object may be
     certain: bool  # whether all of `inside` is the object
+    number: int = 0  # the object's, if a file gave it one
 
     def restrict(self, maps: Tensor) -> Tensor:
         """Maps `[1, K, h, w]` over the box, with the background where the object cannot be."""
@@ -52,12 +53,10 @@ def _mask_pixels(mask: Any, size: tuple[int, int]) -> np.ndarray:
         values = values.squeeze()
     if values.shape != size[::-1]:
         raise XtraError(f"The mask's shape is {list(values.shape)}, but the upright picture's is {list(size[::-1])}.")
-    if values.dtype == np.uint8:
-        return painted(Image.fromarray(values))
-    return values > (0.5 if values.dtype.kind == "f" else 0)
+    return marked(values)
 
 
-def window_around(inside: np.ndarray, certain: bool) -> Window:
+def window_around(inside: np.ndarray, certain: bool, number: int = 0) -> Window:
     """From where the object may be in the whole picture, `[H, W]`."""
     height, width = inside.shape
     if not inside.any():
@@ -68,7 +67,7 @@ def window_around(inside: np.ndarray, certain: bool) -> Window:
         margin = round(MARGIN * (used[-1] + 1 - used[0]))
         ends.append((max(0, int(used[0]) - margin), min(side, int(used[-1]) + 1 + margin)))
     (left, right), (top, bottom) = ends
-    return Window((left, top, right, bottom), inside[top:bottom, left:right].copy(), certain)
+    return Window((left, top, right, bottom), inside[top:bottom, left:right].copy(), certain, number)
 
 
 def find_window(size: tuple[int, int], box: Any, mask: Any) -> Window:
