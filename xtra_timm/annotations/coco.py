@@ -1,7 +1,9 @@
 """COCO's JSON: polygons, run lengths and boxes, in the forms that tools write."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,10 +14,11 @@ from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, NonNegative
 from ..errors import XtraError
 from ..io.progress import warn
 from . import run_lengths
-from .records import Contents, Reading, Record, parse_json, plain_name, validated
+from .records import PICTURE_HASH, Contents, Reading, Record, parse_json, plain_name, validated
 from .shapes import VOID, Shape, Size, corners
 
 OUR_DESCRIPTION = "Parts found by xtra-timm"
+FIRST_CROWD_ID = 9 * 10**11  # in the COCO data set
 Id = Annotated[int | str, Field(union_mode="left_to_right")]  # so 7, 7.0 and "7" are one id
 OrNone = BeforeValidator(lambda value: value or None)
 
@@ -42,6 +45,7 @@ class _Image(BaseModel):
     height: Annotated[NonNegativeInt | None, OrNone] = None
     extra: Any = None  # Roboflow keeps the picture's first name here
     upright: Any = None  # ours
+    sha256: str | None = Field(None, alias=PICTURE_HASH)
 
 
 class _Category(BaseModel, coerce_numbers_to_str=True):
@@ -114,6 +118,17 @@ def _size(image: _Image) -> Size | None:
     return (image.width, image.height) if image.width and image.height else None
 
 
+def _flags_every_mask(content: Any) -> bool:
+    """Whether `iscrowd` on run lengths says only that they are run lengths, as CVAT and supervision use it.
+
+    It means a crowd in a file that also has run lengths without it, and in the COCO data set.
+    """
+    if re.search(r"cocodataset\.org|mscoco\.org", _field(content.get("info"), "url", str) or ""):
+        return False
+    masks = (row for row in content["annotations"] if _field(row, "segmentation", dict))
+    return all(row.get("iscrowd") and (_field(row, "id", int) or 0) < FIRST_CROWD_ID for row in masks)
+
+
 def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int | str, str]]:
     content = parse_json(file)
     for key in ("images", "categories", "annotations"):
@@ -123,6 +138,7 @@ def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int 
     names = {key: plain_name(row.name) for key, row in _by_id(content, "categories", _Category, "name", file).items()}
     # Label Studio shows a photo upright. It scales polygons by the stored size, and boxes by the upright one.
     from_studio = _field(content.get("info"), "contributor", str) == "Label Studio"
+    masks_are_objects = _flags_every_mask(content)
     shapes, strays = defaultdict(list), []
     for index, row in enumerate(content["annotations"]):
         content["annotations"][index] = None  # COCO's own take gigabytes
@@ -137,7 +153,8 @@ def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int 
             box = None if note.bbox is None else np.reshape(note.bbox, (2, 2)).cumsum(axis=0)
             canvas = None if from_studio and shape.kind == "box" else shape.canvas
             group = note.object if isinstance(note.object, int) else None
-            shapes[image.id].append(shape._replace(canvas=canvas, box=box, crowd=bool(note.iscrowd), group=group))
+            crowd = bool(note.iscrowd) and not (masks_are_objects and shape.kind == "bitmap")
+            shapes[image.id].append(shape._replace(canvas=canvas, box=box, crowd=crowd, group=group))
     if strays:
         warn(f"{len(strays)} annotation(s) of {file} are left out: it lists no image id such as {strays[0]!r}.")
     records = []
@@ -145,7 +162,8 @@ def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int 
         picture_names = [image.file_name, *filter(None, [_field(image.extra, "name", str)])]
         size = _size(image) or next((shape.canvas for shape in shapes[image.id] if shape.canvas), None)
         upright = from_studio or image.upright is True or None
-        records.append(Record(file, picture_names, size, upright, shapes[image.id], either_size=from_studio))
+        record = Record(file, picture_names, size, upright, shapes[image.id], either_size=from_studio)
+        records.append(replace(record, sha256=image.sha256 or None, is_numbered=True))
     return records, names
 
 

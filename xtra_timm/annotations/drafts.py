@@ -1,23 +1,72 @@
-"""Telling the model's own guesses, as `xtra parts` wrote them, from what the user has drawn or corrected."""
+"""What `xtra parts` wrote: whether the user has changed it since, and which photo it was made for."""
 
 import functools
+import hashlib
+import json
 import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+from PIL import Image, PngImagePlugin
 
 from ..io.manifest import FILE, Manifest
 from .coco import OUR_DESCRIPTION
 from .masks import OURS
+from .records import Record
 
 KINDS = ("labels", "coco", "polygons", "labelme", "yolo")  # in a manifest
+PIXEL_HASH = "pixels_sha256"  # in a label file's text chunk
+SMALL_COPY = "gallery/{}.gallery.jpg"
+OF_ONE_PICTURE = re.compile(r"(?P<folder>.*)/(labelme|yolo/labels)/(?P<stem>.+)\.(json|txt)", re.DOTALL)
+DAMAGE = (OSError, SyntaxError, KeyError, TypeError, ValueError)
+
+
+def pixel_hash(labels: Image.Image) -> str:
+    """Editors keep a PNG's text, so only this shows that they have changed its pixels."""
+    return hashlib.sha256(labels.tobytes()).hexdigest()
+
+
+def _text_of(file: Path) -> dict[str, Any]:
+    """A label file's text chunk, or nothing."""
+    with suppress(*DAMAGE), PngImagePlugin.PngImageFile(file) as labels:
+        return dict(json.loads(labels.info["xtra"]))
+    return {}
 
 
 def _has_our_mark(file: Path) -> bool:
-    """For a file that no manifest lists. A tool that saves it again drops the mark."""
-    if not file.name.endswith((".json", OURS)):
-        return False
-    with file.open("rb") as stream:
-        return (OUR_DESCRIPTION.encode() if file.suffix == ".json" else b"xtRa") in stream.read(2000)
+    """For a file that no manifest lists. A tool that changes it drops the mark, or no longer fits it."""
+    if file.suffix == ".json":
+        with file.open("rb") as stream:
+            return OUR_DESCRIPTION.encode() in stream.read(2000)
+    if file.name.endswith(OURS) and (text := _text_of(file)):
+        with suppress(*DAMAGE), PngImagePlugin.PngImageFile(file) as labels:
+            if PIXEL_HASH in text:
+                return bool(text[PIXEL_HASH] == pixel_hash(labels))
+            return text.get("format", 1) > 4 or bool(labels.private_chunks)  # up to 4, editors dropped such a chunk
+    return False
+
+
+def with_origin(record: Record) -> Record:
+    """With what a folder of results knows of the photo. That holds for a corrected file as for an untouched one."""
+    file = Path(os.path.abspath(record.file))
+    if file.name.endswith(OURS):
+        places = [(file.parent, file.name.removesuffix(OURS))]
+    elif match := OF_ONE_PICTURE.fullmatch(file.as_posix()):
+        places = [(Path(match["folder"]), match["stem"])]
+    elif file.name == "coco.json":
+        name = record.picture_names[0]
+        places = [(file.parent, name), (file.parent, os.path.splitext(name)[0])]
+    else:
+        return record
+    for folder, stem in places:
+        if sha256 := _text_of(folder / (stem + OURS)).get("source_sha256"):
+            copy = folder / SMALL_COPY.format(stem)
+            return replace(record, sha256=sha256, small_copy=copy if os.path.isfile(copy) else None)
+    return record
 
 
 def results_folder(file: Path, below: Path) -> Path | None:

@@ -16,15 +16,16 @@ from .splits import split_words
 ROBOFLOW = re.compile(r"(?P<stem>.+?)(_(jpe?g|png|bmp|webp|tiff?|heic|avif))?\.rf\.[0-9a-z]+", re.IGNORECASE)
 LABEL_STUDIO = re.compile(r"(?!(19|20)\d{6})[0-9a-f]{8}(-|__)(?P<stem>.+)")  # a date is the user's own
 CONTAINERS = re.compile(r"(jpeg)?images|labels|masks|annotations|segmentation\w+|yolo|labelme", re.IGNORECASE)
+CUT_BYTES = 227  # the files of `xtra parts` keep at least so much of a long name
 Fit = tuple[float, ...]
 
 
-def _as_path(name: str) -> PurePosixPath:
+def as_path(name: str) -> PurePosixPath:
     return PurePosixPath(name.replace("\\", "/"))
 
 
 def stem_of(name: str) -> str:
-    named = _as_path(name)
+    named = as_path(name)
     return named.stem if named.suffix.lower() in (*EXTENSIONS, ".json", ".txt") else named.name
 
 
@@ -49,6 +50,7 @@ class PictureFinder:
         self._by_stem: dict[str, list[Found]] = defaultdict(list)
         self._by_slug: dict[str, list[Found]] = defaultdict(list)
         self._real = functools.cache(os.path.realpath)
+        self._long = [found for found in pictures if len(os.fsencode(found.path.name)) > CUT_BYTES]
         for found in pictures:
             self._by_stem[fold(stem_of(found.path.name))].append(found)
             self._by_slug[_slug(found.path.stem)].append(found)
@@ -59,9 +61,14 @@ class PictureFinder:
 
     def candidates(self, name: str) -> list[Found]:
         """The pictures of this name; or else those that a tool would have given this name."""
+        if namesakes := self.namesakes(name):
+            return namesakes
+        start = re.sub(r"~\d+$", "", stem_of(name))
+        if len(start.encode(errors="replace")) >= CUT_BYTES:
+            return [found for found in self._long if fold(found.path.name).startswith(fold(start))]
         renamed = ROBOFLOW.fullmatch(stem_of(name)) or LABEL_STUDIO.fullmatch(stem_of(name))
-        if renamed is None or self.namesakes(name):
-            return self.namesakes(name)
+        if renamed is None:
+            return []
         return self._by_stem.get(fold(renamed["stem"])) or self._by_slug.get(_slug(renamed["stem"]), [])
 
     def _fit(self, found: Found, named: PurePosixPath, file: Path) -> Fit:
@@ -78,9 +85,9 @@ class PictureFinder:
             found.path.name == named.name,
         )
 
-    def find(self, name: str, file: Path) -> tuple[Path, Fit] | None:
-        """The one picture that the label file `file` means by this name, and how well it fits."""
-        fits = {found.path: self._fit(found, _as_path(name), file) for found in self.candidates(name)}
+    def find(self, name: str, file: Path, candidates: Sequence[Found]) -> tuple[Path, Fit] | None:
+        """The one candidate that the label file `file` means by this name, and how well it fits."""
+        fits = {found.path: self._fit(found, as_path(name), file) for found in candidates}
         best = max(fits.values(), default=())
         paths = [path for path, fit in fits.items() if fit == best]
         if len(paths) > 1:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,9 @@ from ..errors import XtraError
 from ..io.discovery import fold
 from ..io.files import read_text
 from ..io.pictures import load_picture, read_header
+from ..io.progress import warn
 from .finder import ROBOFLOW, Fit, PictureFinder, stem_of
+from .namesakes import Namesakes, OtherPicture
 from .records import Reading, Record
 
 # Steps in README.roboflow.txt that move a picture's content.
@@ -49,33 +51,40 @@ def _likeness(glimpse: np.ndarray, picture: Path) -> float:
     return float(plain) if plain >= max(turned) - 1e-4 else 0.0
 
 
-def _by_name(record: Record, name: str | None, finder: PictureFinder) -> Pair | None:
-    found = None if name is None else finder.find(name, record.file)
+def _by_name(record: Record, name: str | None, finder: PictureFinder, namesakes: Namesakes) -> Pair | None:
+    if name is None:
+        return None
+    found = finder.find(name, record.file, namesakes.likeliest(record, name, finder.candidates(name)))
     return None if found is None else Pair(record, *found)
 
 
-def _pair_labelme(record: Record, finder: PictureFinder, reading: Reading) -> Pair | None:
+def _pair_labelme(record: Record, finder: PictureFinder, namesakes: Namesakes, reading: Reading) -> Pair | None:
     """The file's own name and its imagePath may disagree. The picture that it holds, if any, decides."""
-    by_content = _by_name(record, next(iter(record.picture_names[1:]), None), finder)
-    namesakes = [found.path for found in finder.candidates(record.file.name)]
-    beside = [path for path in namesakes if path.parent.resolve() == record.file.parent.resolve()]
-    agree = by_content is not None and by_content.picture in (beside or namesakes)
-    by_name = by_content if agree else _by_name(record, record.file.name, finder)
+    by_content = _by_name(record, next(iter(record.picture_names[1:]), None), finder, namesakes)
+    same_name = [found.path for found in finder.candidates(record.file.name)]
+    beside = [path for path in same_name if path.parent.resolve() == record.file.parent.resolve()]
+    agree = by_content is not None and by_content.picture in (beside or same_name)
+    by_name = by_content if agree else _by_name(record, record.file.name, finder, namesakes)
     if reading.pair_by is not None:
         return by_name if reading.pair_by == "name" else by_content
     pairs = [pair for pair in (by_name, None if agree else by_content) if pair]
     if pairs and record.glimpse is not None:
         likenesses = [_likeness(record.glimpse, pair.picture) for pair in pairs]
+        best = pairs[int(np.argmax(likenesses))]
+        if by_content is not None and best is by_content:  # two photos from one stand may pass for one in a glimpse
+            namesakes.check(record, record.picture_names[-1], best.picture)
         if max(likenesses) < SAME:
             raise XtraError(
                 f"The picture inside {record.file} is not {pairs[0].picture}. If you only retouched it, pass --pair-by."
             )
-        return pairs[int(np.argmax(likenesses))]._replace(is_whole=True)
+        return best._replace(is_whole=True)
     if len(pairs) > 1:
         raise XtraError(
             f"{record.file} is named after {pairs[0].picture}, but its imagePath says {pairs[1].picture}. "
             "Pass --pair-by name for the first, or --pair-by content for the second."
         )
+    if pairs and not pairs[0].is_copy:
+        namesakes.check(record, record.picture_names[-1], pairs[0].picture)
     return pairs[0] if pairs else None
 
 
@@ -93,13 +102,19 @@ def _check_copy(pair: Pair, reading: Reading) -> Pair:
     return pair._replace(fit=(), is_whole=reading.stretched or record.size == read_header(pair.picture).size)
 
 
-def _pair(record: Record, finder: PictureFinder, reading: Reading) -> Pair | None:
+def _pair(record: Record, finder: PictureFinder, namesakes: Namesakes, reading: Reading) -> Pair | None:
     if record.picture_names[0] == record.file.name and record.file.suffix.lower() == ".json":
-        return _pair_labelme(record, finder, reading)
+        return _pair_labelme(record, finder, namesakes, reading)
     # A name that the tool has kept is surer than one that we restore.
-    names = sorted(record.picture_names, key=lambda name: not finder.namesakes(name))
-    pair = next(filter(None, (_by_name(record, name, finder) for name in names)), None)
-    return _check_copy(pair, reading) if pair and pair.is_copy and not record.is_blank else pair
+    for name in sorted(record.picture_names, key=lambda name: not finder.namesakes(name)):
+        if (pair := _by_name(record, name, finder, namesakes)) is None:
+            continue
+        if pair.is_copy:
+            return pair if record.is_blank else _check_copy(pair, reading)
+        if reading.pair_by is None:
+            namesakes.check(record, name, pair.picture)
+        return pair
+    return None
 
 
 def _settle(claims: list[Pair]) -> Pair:
@@ -124,15 +139,45 @@ def _settle(claims: list[Pair]) -> Pair:
     return best
 
 
-def pair_up(records: Sequence[Record], finder: PictureFinder, reading: Reading) -> list[Pair]:
-    """Each picture with its record, in the records' order. Only a record that is left out may lack its picture."""
+def pair_up(
+    records: Sequence[Record],
+    finder: PictureFinder,
+    reading: Reading,
+    drafts: Collection[Path] = (),
+    of_others_too: bool = False,
+) -> list[Pair]:
+    """Each picture with its record, in the records' order.
+
+    Args:
+        records: Of any of the pictures.
+        finder: It has the pictures.
+        reading: The user's flags.
+        drafts: Files whose records give way to any other.
+        of_others_too: Any record may lack its picture, and not only a blank one that is left out.
+    """
     claims: dict[Path, list[Pair]] = defaultdict(list)
+    namesakes, misfits = Namesakes(), []
     for record in records:
-        if pair := _pair(record, finder, reading):
+        is_needed = not of_others_too and (reading.keep_blank or not record.is_blank)
+        try:
+            pair = _pair(record, finder, namesakes, reading)
+        except OtherPicture as misfit:
+            if is_needed:
+                raise
+            misfits += [misfit] * of_others_too
+            continue
+        if pair is not None:
             claims[pair.picture].append(pair)
-        elif reading.keep_blank or not record.is_blank:
+        elif is_needed:
             raise XtraError(
                 f"{record.file} labels {record.picture_names[-1]}, which is not among the pictures. "
                 "Add it, or give the export's own pictures."
             )
-    return [_settle(rivals) for rivals in claims.values()]
+    unclaimed = [misfit for misfit in misfits if misfit.picture not in claims]
+    if refusal := next((misfit for misfit in unclaimed if not (claims and misfit.is_certain)), None):
+        raise refusal
+    if unclaimed:
+        warn(f"{len(unclaimed)} label(s) of other photos are left out. {unclaimed[0]}")
+    return [
+        _settle([pair for pair in rivals if pair.record.file not in drafts] or rivals) for rivals in claims.values()
+    ]

@@ -1,70 +1,93 @@
 """Objects' boxes and masks, as a detector or a labelling tool wrote them."""
 
 import functools
-import os
+import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import XtraError
 from ..io.discovery import Found
-from ..io.manifest import digest, file_hash
 from ..io.progress import say, warn
+from . import yolo
+from .drafts import find_drafts, results_folder
 from .matching import pair_up
 from .orientation import drawn_upright
-from .records import Reading
+from .records import Reading, Record
 from .sample import Sample
 from .shapes import BACKGROUND, VOID, Shape
 from .sources import Source
 
-
-def digest_of_labels(path: Path, reading: Reading | None) -> str:
-    """A name for what the files say, and for how they are read."""
-    files = Source(path, [], reading or Reading()).files
-    texts = [file for file in files if file.suffix.lower() in (".json", ".txt", ".yaml", ".yml")]
-    return digest([repr(reading), [(file.name, file_hash(file)) for file in texts]])
+NUMBERS = range(1, 256)  # that objects.png can hold
 
 
-def _grouped(shapes: Sequence[Shape]) -> list[list[Shape]]:
-    """Each object's shapes. A crowd is no object."""
+def _numbered(record: Record) -> dict[int, list[Shape]]:
+    """Each object's shapes, by its number. One that was added to a file of ours follows the others."""
     groups: dict[object, list[Shape]] = {}
-    for index, shape in enumerate(shapes):
+    for index, shape in enumerate(record.shapes):
         if shape.kind != "mark" and shape.name not in (BACKGROUND, VOID) and not shape.crowd:
-            groups.setdefault(index if shape.group is None else (shape.group,), []).append(shape)
-    return list(groups.values())
+            groups.setdefault((index,) if shape.group is None else shape.group, []).append(shape)
+    kept = {key: key for key in groups if record.is_numbered and isinstance(key, int) and key in NUMBERS}
+    last = max(kept.values(), default=0)
+    unused = (number for number in range(1, last) if number not in kept)
+    fresh = itertools.chain(NUMBERS[last:], unused, itertools.count(NUMBERS.stop))
+    return {kept.get(key) or next(fresh): shapes for key, shapes in groups.items()}
+
+
+class _Described(NamedTuple):
+    file: Path
+    sample: Sample
+    objects: dict[int, list[Shape]]
 
 
 class GivenObjects:
-    """The objects of some pictures. The files may describe others too."""
+    """The objects of some pictures. The files may describe others too.
+
+    Our unchanged drafts count for every picture that no file of the user's describes.
+    """
 
     def __init__(self, path: Path, pictures: Sequence[Found], reading: Reading | None) -> None:
-        source = Source(path, pictures, reading := reading or Reading())
+        reading = reading or Reading()
+        source = Source(path, pictures, replace(reading, keep_drafts=True))
+        drafts, _ = find_drafts(source.files)
+        if not reading.keep_drafts:  # results that merely lie in the named folder were not asked for
+            source.files = [f for f in source.files if f not in drafts or not results_folder(f, below=source.folder)]
         format_name, files = source.find()
         if format_name == "masks":
             raise XtraError(f"{path} holds masks of classes, and --objects takes COCO's, YOLO's or LabelMe's files.")
-        records = source.read(format_name, files).records
-        records = [record for record in records if any(map(source.finder.candidates, record.picture_names))]
-        pairs = pair_up(records, source.finder, reading)
+        pairs = pair_up(source.read(format_name, files).records, source.finder, reading, drafts, of_others_too=True)
         if not pairs:
             raise XtraError(f"{path} describes none of these pictures.")
-        self._objects = {
-            os.fspath(pair.picture): (Sample(pair.picture, upright=upright), _grouped(pair.record.shapes))
-            for pair, upright in zip(pairs, drawn_upright(pairs, reading))
-        }
-        say(f"Read {sum(map(self.count, self._objects))} object(s) of {len(pairs)} picture(s) from {path}.")
-        if absent := [found.path for found in pictures if os.fspath(found.path) not in self._objects]:
-            warn(f"{len(absent)} picture(s), such as {absent[0]}, are not in {path}, and so have no objects.")
+        self._described: dict[Path, _Described] = {}
+        for pair, upright in zip(pairs, drawn_upright(pairs, reading)):
+            record = yolo.with_objects(pair.record) if format_name == "yolo" else pair.record
+            sample = Sample(pair.picture, upright=upright)
+            self._described[pair.picture] = _Described(record.file, sample, _numbered(record))
+        count = sum(len(described.objects) for described in self._described.values())
+        say(f"Read {count} object(s) of {len(pairs)} picture(s) from {path}.")
+        if crowds := sum(shape.crowd for pair in pairs for shape in pair.record.shapes):
+            warn(f"Left out {crowds} crowd(s). Set iscrowd to 0 for any that is one object.")
+        if absent := [found.path for found in pictures if found.path not in self._described]:
+            warn(f"{len(absent)} picture(s), such as {absent[0]}, are not in {path}.")
 
-    def count(self, picture: str) -> int:
-        return len(self._objects.get(os.fspath(Path(picture)), (None, []))[1])
+    def file_of(self, picture: str | Path) -> Path | None:
+        """The label file that speaks of a picture, if only to say that it has no objects."""
+        described = self._described.get(Path(picture))
+        return None if described is None else described.file
 
-    def masks(self, picture: str) -> Iterator[tuple[np.ndarray, bool]]:
-        """Each object's pixels `[H, W]` in the upright picture, and whether those are its outline and not its box."""
-        sample, groups = self._objects.get(os.fspath(Path(picture)), (None, []))
-        for shapes in groups:
-            assert sample is not None
+    def count(self, picture: str | Path) -> int:
+        described = self._described.get(Path(picture))
+        return 0 if described is None else len(described.objects)
+
+    def masks(self, picture: str | Path) -> Iterator[tuple[int, np.ndarray, bool]]:
+        """Each object's number, its pixels `[H, W]` when upright, and whether those are its outline and not its box."""
+        if (described := self._described.get(Path(picture))) is None:
+            return
+        for number, shapes in sorted(described.objects.items()):
             outlines = [shape for shape in shapes if shape.kind != "box" and not shape.is_rectangle]
-            mask = functools.reduce(np.bitwise_or, map(sample.shape_pixels, outlines or shapes)).view(bool)
+            mask = functools.reduce(np.bitwise_or, map(described.sample.shape_pixels, outlines or shapes)).view(bool)
             if mask.any():
-                yield mask, bool(outlines)
+                yield number, mask, bool(outlines)

@@ -15,6 +15,7 @@ from .shapes import BACKGROUND, VOID, Shape, Size
 
 BACKGROUND_NAMES = frozenset((BACKGROUND, "_background_", "__background__", "bg"))
 VOID_NAMES = frozenset((VOID, "ignore", "void", "unlabeled", "unlabelled"))
+PICTURE_HASH = "picture_sha256"  # our field in LabelMe's and COCO's files
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -27,7 +28,7 @@ class Reading:
     classes: str | None = None  # the class list, if it does not lie with the masks
     first_value: Literal[0, 1] | None = None  # the mask value of the first name in a list without numbers
     drawn_on: Literal["upright", "stored"] | None = None  # for photos that EXIF turns
-    pair_by: Literal["name", "content"] | None = None  # for a LabelMe file whose name and imagePath disagree
+    pair_by: Literal["name", "content"] | None = None  # trust a label file's name, or the name that it states
     stretched: bool = False  # the labels were drawn on resized copies of the whole pictures
     keep_blank: bool = False  # a picture whose label is empty shows nothing, and is not just unlabelled
     keep_drafts: bool = False  # files of `xtra parts` that nobody has changed count beside the user's own
@@ -47,6 +48,9 @@ class Record:
     complete: bool = False  # what is not marked is background, even where no part is outlined
     either_size: bool = False  # the size is no sign of the orientation
     glimpse: np.ndarray | None = None  # of the picture that the tool showed, if the file holds it
+    sha256: str | None = None  # of the picture's file, which our own files know
+    small_copy: Path | None = None  # of the picture, in a folder of results
+    is_numbered: bool = False  # its shapes' groups are the numbers that we gave their objects
 
     @property
     def names(self) -> set[str]:

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from ..errors import XtraError
@@ -13,7 +14,7 @@ from ..io.masks import MASK_EXTENSIONS, looks_like_mask, read_mask
 from ..io.progress import say, warn
 from . import masks, yolo
 from .coco import read_coco
-from .drafts import find_drafts, results_folder
+from .drafts import find_drafts, results_folder, with_origin
 from .finder import PictureFinder
 from .labelme import read_labelme
 from .records import Contents, Reading, parse_json
@@ -88,7 +89,7 @@ class Source:
         steps = len(folder.relative_to(self.folder).parts) + 1 + in_split
         places = (Path(os.path.normpath(folder / ("../" * step))) for step in range(steps + 1))
         nearest = ([path for name in names for path in sorted(place.glob(name))] for place in places)
-        return next(filter(None, nearest), [])
+        return next(filter(None, ([*filter(yolo.may_list_classes, paths)] for paths in nearest)), [])
 
     def _in_photo_folder(self, file: Path) -> bool:
         return any(map(PHOTO_FOLDERS.fullmatch, file.parent.relative_to(self.folder).parts))
@@ -154,9 +155,16 @@ class Source:
             if is_picture and file.resolve() not in self._photos and self._picture_names(file):
                 read_mask(file)  # which says why it is no mask
                 return "masks", [other for other in self.files if self._is_mask(other)] or [file]
+        texts = [file for file in everything if file.suffix.lower() == ".txt" and self._picture_names(file)]
+        if "yolo" in formats and texts and not any(read_text(file).strip() for file in texts):
+            return "yolo", texts  # which is how YOLO says that there is nothing
         raise NoLabels(f"There are no labels for these pictures in {self.path}. Expected {EXPECTED}.")
 
     def read(self, format_name: str, files: Sequence[Path]) -> Contents:
+        contents = self._read(format_name, files)
+        return replace(contents, records=list(map(with_origin, contents.records)))
+
+    def _read(self, format_name: str, files: Sequence[Path]) -> Contents:
         if format_name == "coco":
             return read_coco(files, self.reading)
         if format_name == "labelme":

@@ -18,7 +18,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--first-value", type=int, choices=(0, 1), help=text)
     text = "whether photos with an EXIF orientation were labelled after that turn or before it"
     group.add_argument("--drawn-on", choices=("upright", "stored"), help=text)
-    text = "whether a LabelMe file belongs to the picture of its name, or to that in its imagePath"
+    text = "a label belongs to the picture of its name, whatever that shows; or to the one in LabelMe's imagePath"
     group.add_argument("--pair-by", choices=("name", "content"), help=text)
     text = "the labels were drawn on resized copies of the whole pictures"
     group.add_argument("--stretched", action="store_true", default=None, help=text)

@@ -12,6 +12,14 @@ from ..errors import XtraError, first_line
 WEIGHTS = "model.safetensors"
 # HTTPError is the base class of the transport that huggingface_hub uses, whichever that is.
 DOWNLOAD_ERRORS = (errors.HTTPError, errors.LocalEntryNotFoundError, errors.XetDownloadError)
+FOUND_BUT_REFUSED = (errors.GatedRepoError, errors.RevisionNotFoundError)
+
+
+def may_be_misnamed(error: BaseException | None) -> bool:
+    """Whether a failed download leaves it open that the Hub has any such repository."""
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        return not isinstance(error.__cause__, FOUND_BUT_REFUSED)
+    return isinstance(error, errors.HfHubHTTPError) and not isinstance(error, FOUND_BUT_REFUSED)
 
 
 def _refusal(error: BaseException | None, repo: str, revision: str) -> str | None:

@@ -4,6 +4,7 @@ import enum
 import json
 import os
 import pickle
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,13 +25,14 @@ from . import dinov2, stored
 from .checkpoints import BEST, LAST, model_in_checkpoint
 from .convert import add_factor_tokens
 from .fingerprint import backbone_state
-from .hub_errors import DOWNLOAD_ERRORS, download_errors_as_advice
+from .hub_errors import DOWNLOAD_ERRORS, download_errors_as_advice, may_be_misnamed
 from .pretrained import check_state
 from .xtra_vit import XtraVisionTransformer
 
 DEFAULT_MODEL = "xtra_vit_base_patch16"
 FOLDER_FORMAT = 3
 CHECKPOINT_SUFFIXES = (".pth.tar", ".pth", ".pt")
+HUB_NAME = re.compile(r"[A-Za-z0-9][\w-]*/\w[\w.-]*(?<!\.safetensors)(@.+)?", re.ASCII)
 ModelSource = str | os.PathLike[str] | nn.Module
 
 
@@ -170,6 +172,16 @@ def _open_repository(scheme: str, place: str, pretrained: bool, args: dict[str, 
     return Opened(model, family_of(model), place, provenance)
 
 
+def _open_path_or_repository(name: str, pretrained: bool, args: dict[str, Any]) -> Opened:
+    """For a name such as runs/first that is not on the disk. Only the Hub can tell whether it is a mistyped path."""
+    try:
+        return _open_repository("hf-hub", name, pretrained, args)
+    except XtraError as error:
+        if not may_be_misnamed(error.__cause__):
+            raise
+        raise XtraError(f"No such file or folder: {name}. If you mean a repository, write hf-hub:{name}.") from error
+
+
 def _checkpoint_at(path: Path) -> Path | None:
     """A checkpoint file; of a run, the best if they were ranked, and otherwise the last."""
     if path.is_file() or path.name.endswith(CHECKPOINT_SUFFIXES):
@@ -194,8 +206,8 @@ def _locate(source: str | os.PathLike[str]) -> tuple[str, str]:
         raise XtraError(f"Unknown model source in {text!r}; expected local-dir: or hf-hub:.")
     if "/" not in text:
         raise XtraError(f"Unknown model {text!r}: no such name, file or folder.{nearest(text, timm.list_models())}")
-    is_hub_name = text.count("/") == 1 and not text.startswith(".") and not text.endswith("/")
-    return "hf-hub" if text in dinov2.REVISIONS or (is_hub_name and not path.parent.exists()) else "local-dir", text
+    is_hub_name = HUB_NAME.fullmatch(text) is not None and not path.parent.exists()
+    return "hf-hub" if text in dinov2.REVISIONS or is_hub_name else "local-dir", text
 
 
 def lasting_name(source: str, folder: Path) -> str:
@@ -233,6 +245,10 @@ def open_model(source: ModelSource, *, pretrained: bool = True, ema: bool = Fals
         raise XtraError(f"--ema needs a checkpoint, and {place} is not one.")
     elif scheme == "registry":
         opened = _open_registered(place, pretrained, args)
+    elif scheme == "hf-hub" and place == source and place not in dinov2.REVISIONS:
+        opened = _open_path_or_repository(place, pretrained, args)
+    elif scheme == "local-dir" and not os.path.exists(place):
+        raise XtraError(f"No such file or folder: {place}.")
     elif scheme == "local-dir" and not Path(place, "config.json").is_file():
         raise XtraError(f"{place} holds no {LAST} and no config.json, so it is neither a run nor a model.")
     else:

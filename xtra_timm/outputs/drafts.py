@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from ..annotations.records import PICTURE_HASH
 from ..parts.legend import Legend
 from .label_file import Result
 from .polygons import polygon_of
@@ -31,7 +32,8 @@ def write_labelme(path: Path, result: Result, picture: str) -> None:
         labelme_shape(each.name, polygon_of(each, "polygon").tolist(), group=each.object if result.objects else None)
         for each in sorted(result.regions(), key=lambda region: -region.area)  # LabelMe paints them in this order
     ]
-    path.write_text(json.dumps(labelme_file(shapes, picture, result.size())), encoding="ascii")
+    content = labelme_file(shapes, picture, result.size()) | {PICTURE_HASH: result.sha256}
+    path.write_text(json.dumps(content), encoding="ascii")
 
 
 def write_yolo(path: Path, result: Result) -> None:
@@ -54,5 +56,5 @@ def write_yolo_names(path: Path, legend: Legend) -> None:
         "nc": len(legend.names) - 1,
         "names": dict(enumerate(legend.names[1:])),
     }
-    note = "# To train on these labels, copy or link the photos' folder to images/, beside this file.\n"
+    note = "# To train on these labels, copy the photos to images/, beside this file. A linked folder will not do.\n"
     path.write_text(note + yaml.safe_dump(content, sort_keys=False), encoding="ascii")

@@ -71,7 +71,8 @@ def result_of(manifest: Manifest, source: Source) -> Result:
     stem = source.stem
     overlay = ours(stem + OVERLAY) or manifest.folder / (stem + OVERLAY)
     for_gallery = ours(gallery.PHOTO.format(stem)), ours(gallery.SCRIPT.format(stem))
-    return Result(source.name, manifest.path(stem + LABELS), overlay, ours(stem + OBJECTS), source.scale, *for_gallery)
+    files = manifest.path(stem + LABELS), overlay, ours(stem + OBJECTS)
+    return Result(source.name, *files, source.scale, *for_gallery, source.sha256)
 
 
 def contents(manifest: Manifest, sources: Sequence[Source], *patterns: str) -> str:

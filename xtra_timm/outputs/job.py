@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from ..annotations.objects import GivenObjects, digest_of_labels
+from ..annotations.objects import GivenObjects
 from ..annotations.records import Reading as LabelReading
 from ..errors import TooManyObjects, UnreadablePicture, XtraError, some
 from ..io.discovery import Found, find_pictures
 from ..io.flow import ahead, worker_pool
-from ..io.manifest import Manifest
+from ..io.manifest import Manifest, digest, file_hash
 from ..io.pictures import content_hash, load_picture
 from ..io.progress import progress, say, warn
 from ..models.device import resolve_device
@@ -57,7 +57,7 @@ def _prepare(predictor: PartPredictor, path: str, given: GivenObjects | None) ->
     if given is None:
         return predictor.encoder.prepare(picture)
     check_count(given.count(path))
-    return predictor.encoder.prepare(picture, [window_around(*each) for each in given.masks(path)])
+    return predictor.encoder.prepare(picture, [window_around(mask, sure, n) for n, mask, sure in given.masks(path)])
 
 
 def _update(
@@ -200,7 +200,10 @@ def write_parts(
             raise XtraError(f"A palette PNG holds 256 labels, and this level has {count} factors.")
         settings, plan, given = settings_of(predictor), None, None
         if objects is not None:
-            settings["objects"] = digest_of_labels(objects, reading)
+            texts = [
+                file for file in (objects, *sorted(objects.rglob("*"))) if file.suffix in (".json", ".txt", ".csv")
+            ]
+            settings["objects"] = digest([repr(reading), [(file.name, file_hash(file)) for file in texts]])
         if ranks.rank() == 0:
             manifest = open_results(folder, overwrite)
             output = ResultFolder(manifest, settings, extras_of(manifest, extras))

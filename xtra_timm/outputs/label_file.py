@@ -86,6 +86,7 @@ class Result(NamedTuple):
     scale: float | None = None  # pixels in a millimetre
     photo: Path | None = None  # a small copy, for the gallery
     script: Path | None = None  # that gives the gallery its labels
+    sha256: str = ""  # the picture's
 
     def _open(self) -> PngImagePlugin.PngImageFile:
         return PngImagePlugin.PngImageFile(self.labels)  # Image.open would warn of a large one

@@ -11,6 +11,7 @@ import numpy as np
 from pycocotools import mask as codec
 
 from ..annotations.coco import OUR_DESCRIPTION
+from ..annotations.records import PICTURE_HASH
 from ..io.progress import progress
 from ..parts.legend import Legend
 from ..parts.measuring import measure
@@ -95,7 +96,8 @@ def _run_lengths(region: Region, width: int, height: int) -> dict[str, Any]:
 def _images(results: Sequence[Result]) -> Iterator[dict[str, Any]]:
     for number, result in enumerate(results, start=1):
         width, height = result.size()
-        yield {"id": number, "file_name": result.name, "width": width, "height": height, "upright": True}
+        ours = {"upright": True, PICTURE_HASH: result.sha256}
+        yield {"id": number, "file_name": result.name, "width": width, "height": height, **ours}
 
 
 def _annotations(results: Sequence[Result], polygons: bool) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,136 @@
+"""Telling the photo that a label was drawn on from others of its name. Cameras repeat their file names.
+
+Our own files know their photo's hash. Any other label is of the photo that lies where it points, if one does.
+"""
+
+import functools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from PIL import Image
+
+from ..errors import UnreadablePicture, XtraError
+from ..io.discovery import EXTENSIONS, Found, fold
+from ..io.manifest import file_hash
+from ..io.masks import looks_like_mask
+from ..io.pictures import load_picture
+from .finder import CONTAINERS, as_path, stem_of
+from .records import Record
+
+CELLS = 32  # along each side, at most, in which two pictures are compared
+SAME_GREY = 10  # how far saving and resizing may change a cell
+# Ultralytics saves each photo there under its own name, with the boxes drawn on it.
+RENDERED = re.compile(r"(predict|track|exp)-?\d*")
+
+
+class OtherPicture(XtraError):
+    """A label is not of the picture that has its name. That is certain if its own photo was seen elsewhere."""
+
+    def __init__(self, message: str, picture: Path, is_certain: bool) -> None:
+        super().__init__(message)
+        self.picture, self.is_certain = picture, is_certain
+
+
+def look_alike(first: Path, second: Path) -> bool:
+    """Whether one is the other, saved again or at another size."""
+    try:
+        pictures = [load_picture(path).convert("L") for path in (first, second)]
+    except UnreadablePicture:
+        return False
+    cells = max(1, min(CELLS, *(side // 4 for picture in pictures for side in picture.size)))
+    one, other = (np.asarray(picture.resize((cells, cells), Image.Resampling.BILINEAR), int) for picture in pictures)
+    return bool(np.abs(one - other).max() <= SAME_GREY)
+
+
+def _places(labels: Path, stated: PurePosixPath, split: str, pictures: Path) -> Iterator[Path]:
+    """The folders that may hold a label's own photo, the surest first.
+
+    Args:
+        labels: The label file's folder.
+        stated: The folder that the file gives for its photo.
+        split: What a COCO file's name may say of that folder.
+        pictures: The folder of the picture that has the photo's name.
+    """
+    yield labels / stated
+    yield labels / "images" / stated
+    container = next((each for each in (labels, *labels.parents)[:3] if CONTAINERS.fullmatch(each.name)), None)
+    if container is not None:
+        top, below = container.parent, labels.relative_to(container) / stated
+        yield from (top / "images" / below, top / "JPEGImages" / below, top / "images" / split / below)
+        if not RENDERED.fullmatch(top.name) and top.parent.parent.name != "runs":
+            yield top / below
+    folders = [name for name in stated.parts or labels.parts if name not in ("..", stated.anchor, labels.anchor)]
+    for count in reversed(range(1, 1 + min(3, len(folders), len(pictures.parents)))):
+        yield pictures.parents[count - 1].joinpath(*folders[-count:])
+    yield pictures
+
+
+def _pictures_by_stem(folder: Path) -> dict[str, list[Path]]:
+    pictures = defaultdict(list)
+    with suppress(OSError, ValueError):  # a file from another machine may state anything
+        for name in sorted(os.listdir(folder)):
+            stem, extension = os.path.splitext(name)
+            if extension.lower() in EXTENSIONS:
+                pictures[fold(stem)].append(folder / name)
+    return pictures
+
+
+class Namesakes:
+    """It remembers what it has seen on the disk, so make one for each reading."""
+
+    def __init__(self) -> None:
+        self._hash = functools.cache(file_hash)
+        self._real = functools.cache(os.path.realpath)
+        listing = functools.cache(_pictures_by_stem)
+        self._listings = functools.cache(lambda *folders: list(filter(None, map(listing, _places(*folders)))))
+
+    def _is_among(self, picture: Path, paths: Sequence[Path]) -> bool:
+        return self._real(picture) in map(self._real, paths)
+
+    def _pointed_at(self, record: Record, name: str, picture: Path) -> list[Path]:
+        """The photos of this name in the first place that has any. Only JSON states a folder and an extension."""
+        file, named = Path(os.path.abspath(record.file)), as_path(name)
+        is_stated = named.suffix.lower() in EXTENSIONS
+        is_json = file.suffix.lower() == ".json"
+        stated = named.parent if is_json else PurePosixPath()
+        split = file.stem.removeprefix("instances_") if file.stem.startswith("instances_") else ""
+        for listing in self._listings(file.parent, stated, split, Path(os.path.abspath(picture.parent))):
+            paths = [path for path in listing.get(fold(stem_of(name)), []) if path != file]
+            paths = [path for path in paths if not is_stated or fold(path.name) == fold(named.name)]
+            if not (is_stated and is_json) and not self._is_among(picture, paths):
+                paths = [path for path in paths if not looks_like_mask(path, colours=record.read_mask is not None)]
+            if paths:
+                return paths
+        return []
+
+    def likeliest(self, record: Record, name: str, candidates: Sequence[Found]) -> Sequence[Found]:
+        """Of several pictures with the name, those that the record can be shown to mean; or else all."""
+        if len(candidates) < 2:
+            return candidates
+        hashed = [found for found in candidates if record.sha256 and self._hash(found.path) == record.sha256]
+        pointed_at = (
+            found for found in candidates if self._is_among(found.path, self._pointed_at(record, name, found.path))
+        )
+        return hashed or list(pointed_at) or candidates
+
+    def check(self, record: Record, name: str, picture: Path) -> None:
+        """Raise `OtherPicture` if the record was drawn on another photo than this."""
+        if record.sha256 is not None and self._hash(picture) in (record.sha256, None):
+            return
+        photos = self._pointed_at(record, name, picture)
+        if record.sha256 is not None:
+            photos = [photo for photo in photos if self._hash(photo) == record.sha256]
+        elif not photos or self._is_among(picture, photos) or self._hash(picture) in map(self._hash, photos):
+            return
+        if any(look_alike(photo, picture) for photo in [*photos, *filter(None, [record.small_copy])]):
+            return
+        own = os.path.normpath(photos[0]) if photos else "another photo of that name"
+        message = (
+            f"{record.file} labels {own}, and not {picture}. If that is only a retouched copy, pass --pair-by name."
+        )
+        raise OtherPicture(message, picture, is_certain=bool(photos))
