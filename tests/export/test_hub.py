@@ -72,6 +72,26 @@ def test_the_hubs_refusals_are_told_apart(hub, status, code, words):
         open_model("hf-hub:me/model@v2")
 
 
+@pytest.mark.parametrize("refusal", [(401, "RepoNotFound"), (401, ""), (403, ""), (404, "EntryNotFound")])
+def test_a_missing_folder_is_not_blamed_on_the_hub(hub, refusal, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hub.refusal = refusal
+    with pytest.raises(XtraError, match=r"^No such file or folder: runs/missing\. If .* hf-hub:runs/missing\.$"):
+        open_model("runs/missing")
+    (tmp_path / "out").mkdir()
+    for path in ("out/missing", "runs/a/b", "./runs", "my runs/a", "~/model", "runs/model.safetensors"):
+        with pytest.raises(XtraError, match=rf"^No such file or folder: {path}\.$"):
+            open_model(path)
+
+
+def test_a_repository_needs_no_prefix(xtra, hub, tiny_name, tmp_path):
+    xtra("export", tiny_name, "-o", tmp_path / "out", "--push", "me/model")
+    assert open_model("me/model").provenance == {"copy_of": "hf-hub:me/model"}
+    hub.refusal = 403, "GatedRepo"
+    with pytest.raises(XtraError, match="is gated"):
+        open_model("me/other")
+
+
 def test_a_cut_download(hub, monkeypatch):
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's retries
     hub.files["config.json"], hub.cuts_downloads = b"{}", True

@@ -63,7 +63,8 @@ def with_origin(record: Record) -> Record:
     else:
         return record
     for folder, stem in places:
-        if sha256 := _text_of(folder / (stem + OURS)).get("source_sha256"):
+        text = _text_of(folder / (stem + OURS)) or _text_of(folder / f"{stem}~new{OURS}")  # the second beside an edit
+        if sha256 := text.get("source_sha256"):
             copy = folder / SMALL_COPY.format(stem)
             return replace(record, sha256=sha256, small_copy=copy if os.path.isfile(copy) else None)
     return record

@@ -111,8 +111,7 @@ def _pair(record: Record, finder: PictureFinder, namesakes: Namesakes, reading: 
             continue
         if pair.is_copy:
             return pair if record.is_blank else _check_copy(pair, reading)
-        if reading.pair_by is None:
-            namesakes.check(record, name, pair.picture)
+        namesakes.check(record, name, pair.picture)
         return pair
     return None
 
@@ -156,7 +155,7 @@ def pair_up(
         of_others_too: Any record may lack its picture, and not only a blank one that is left out.
     """
     claims: dict[Path, list[Pair]] = defaultdict(list)
-    namesakes, misfits = Namesakes(), []
+    namesakes, misfits = Namesakes(trusts_names=reading.pair_by is not None), []
     for record in records:
         is_needed = not of_others_too and (reading.keep_blank or not record.is_blank)
         try:

@@ -36,14 +36,20 @@ class OtherPicture(XtraError):
         self.picture, self.is_certain = picture, is_certain
 
 
-def look_alike(first: Path, second: Path) -> bool:
-    """Whether one is the other, saved again or at another size."""
+def small_grey(path: Path) -> Image.Image | None:
     try:
-        pictures = [load_picture(path).convert("L") for path in (first, second)]
+        picture = load_picture(path).convert("L")
     except UnreadablePicture:
+        return None
+    return picture.resize((min(picture.width, 4 * CELLS), min(picture.height, 4 * CELLS)), Image.Resampling.BILINEAR)
+
+
+def look_alike(first: Image.Image | None, second: Image.Image | None) -> bool:
+    """Whether one `small_grey` shows the other's picture, saved again or at another size."""
+    if first is None or second is None:
         return False
-    cells = max(1, min(CELLS, *(side // 4 for picture in pictures for side in picture.size)))
-    one, other = (np.asarray(picture.resize((cells, cells), Image.Resampling.BILINEAR), int) for picture in pictures)
+    cells = max(1, min(*first.size, *second.size) // 4)
+    one, other = (np.asarray(each.resize((cells, cells), Image.Resampling.BILINEAR), int) for each in (first, second))
     return bool(np.abs(one - other).max() <= SAME_GREY)
 
 
@@ -83,7 +89,9 @@ def _pictures_by_stem(folder: Path) -> dict[str, list[Path]]:
 class Namesakes:
     """It remembers what it has seen on the disk, so make one for each reading."""
 
-    def __init__(self) -> None:
+    def __init__(self, trusts_names: bool) -> None:
+        self._trusts_names = trusts_names
+        self._small = functools.lru_cache(1024)(small_grey)
         self._hash = functools.cache(file_hash)
         self._real = functools.cache(os.path.realpath)
         listing = functools.cache(_pictures_by_stem)
@@ -108,29 +116,33 @@ class Namesakes:
                 return paths
         return []
 
-    def likeliest(self, record: Record, name: str, candidates: Sequence[Found]) -> Sequence[Found]:
-        """Of several pictures with the name, those that the record can be shown to mean; or else all."""
-        if len(candidates) < 2:
-            return candidates
-        hashed = [found for found in candidates if record.sha256 and self._hash(found.path) == record.sha256]
-        pointed_at = (
-            found for found in candidates if self._is_among(found.path, self._pointed_at(record, name, found.path))
-        )
-        return hashed or list(pointed_at) or candidates
-
-    def check(self, record: Record, name: str, picture: Path) -> None:
-        """Raise `OtherPicture` if the record was drawn on another photo than this."""
-        if record.sha256 is not None and self._hash(picture) in (record.sha256, None):
-            return
+    def _misfit(self, record: Record, name: str, picture: Path) -> OtherPicture | None:
+        if self._trusts_names or (record.sha256 is not None and self._hash(picture) in (record.sha256, None)):
+            return None
         photos = self._pointed_at(record, name, picture)
         if record.sha256 is not None:
             photos = [photo for photo in photos if self._hash(photo) == record.sha256]
         elif not photos or self._is_among(picture, photos) or self._hash(picture) in map(self._hash, photos):
-            return
-        if any(look_alike(photo, picture) for photo in [*photos, *filter(None, [record.small_copy])]):
-            return
+            return None
+        copies = [*photos, *filter(None, [record.small_copy])]
+        if any(look_alike(self._small(copy), self._small(picture)) for copy in copies):
+            return None
         own = os.path.normpath(photos[0]) if photos else "another photo of that name"
-        message = (
-            f"{record.file} labels {own}, and not {picture}. If that is only a retouched copy, pass --pair-by name."
+        message = f"{record.file} labels {own}, and not {picture}. If it was only retouched, pass --pair-by name."
+        return OtherPicture(message, picture, is_certain=bool(photos))
+
+    def check(self, record: Record, name: str, picture: Path) -> None:
+        """Raise `OtherPicture` if the record was drawn on another photo than this."""
+        if misfit := self._misfit(record, name, picture):
+            raise misfit
+
+    def likeliest(self, record: Record, name: str, candidates: Sequence[Found]) -> Sequence[Found]:
+        """Of several pictures with the name, those that the record may mean. If it means none, one for `check`."""
+        if len(candidates) < 2:
+            return candidates
+        hashed = (each for each in candidates if record.sha256 and self._hash(each.path) == record.sha256)
+        pointed_at = (
+            each for each in candidates if self._is_among(each.path, self._pointed_at(record, name, each.path))
         )
-        raise OtherPicture(message, picture, is_certain=bool(photos))
+        possible = (each for each in candidates if not self._misfit(record, name, each.path))
+        return list(hashed) or list(pointed_at) or list(possible) or candidates[:1]
