@@ -139,6 +139,19 @@ def test_only_our_groups_are_numbers():
     assert boxes() == {8: first, 7: second, 3: third}
 
 
+def test_seams_between_an_objects_polygons_are_no_holes():
+    def notched(edge, side):
+        """Half of a square, with a shallow and a deep notch in the edge that meets the other half."""
+        notches = [(32, 12), (32 + side, 12), (32 + side, 18), (32, 18), (32, 24), (32 + 4 * side, 24)]
+        return np.ravel([(edge, 8), (32, 8), *notches, (32 + 4 * side, 32), (32, 32), (32, 40), (edge, 40)]).tolist()
+
+    coco("labels/a.json", [{"segmentation": [notched(*half)], "object": 4} for half in ((16, -1), (48, 1))])
+    expected = np.zeros((48, 64), bool)
+    expected[8:40, 16:48], expected[24:32, 28:36] = True, False
+    ((number, mask, _),) = given().masks("in/a.png")
+    assert number == 4 and np.array_equal(mask, expected)
+
+
 def labelme(file, picture, **more):
     write(file, {"shapes": [{"label": "leaf", "points": SQUARE}], "imagePath": picture, **more})
 
@@ -199,6 +212,17 @@ def test_objects_of_another_days_photo_are_left_out(capsys):
     shutil.rmtree("day1")
     with pytest.raises(XtraError, match="picture inside"):
         given(pictures="day2")
+
+
+def test_the_picture_in_a_labelme_file_tells_like_specimens_apart():
+    specimen = figure(0)[0]
+    save(specimen.point(lambda value: value // 2 + 40), Path("held.jpg"), quality=90)
+    labelme("labels/a.json", "a.png", imageData=base64.b64encode(Path("held.jpg").read_bytes()).decode())
+    assert given().count("in/a.png") == 1
+    specimen.paste((140, 140, 140), (2, 2, 8, 8))
+    save(specimen, Path("in/a.png"))
+    with pytest.raises(XtraError, match="picture inside"):
+        given()
 
 
 def test_a_copied_label_file_is_a_draft_until_its_pixels_change():

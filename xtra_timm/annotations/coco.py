@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, NonNegative
 from ..errors import XtraError
 from ..io.progress import warn
 from . import run_lengths
-from .records import PICTURE_HASH, Contents, Reading, Record, parse_json, plain_name, validated
+from .records import Contents, Reading, Record, parse_json, plain_name, validated
 from .shapes import VOID, Shape, Size, corners
 
 OUR_DESCRIPTION = "Parts found by xtra-timm"
@@ -45,7 +45,7 @@ class _Image(BaseModel):
     height: Annotated[NonNegativeInt | None, OrNone] = None
     extra: Any = None  # Roboflow keeps the picture's first name here
     upright: Any = None  # ours
-    sha256: str | None = Field(None, alias=PICTURE_HASH)
+    picture_sha256: str | None = None  # ours
 
 
 class _Category(BaseModel, coerce_numbers_to_str=True):
@@ -163,7 +163,7 @@ def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int 
         size = _size(image) or next((shape.canvas for shape in shapes[image.id] if shape.canvas), None)
         upright = from_studio or image.upright is True or None
         record = Record(file, picture_names, size, upright, shapes[image.id], either_size=from_studio)
-        records.append(replace(record, sha256=image.sha256 or None, is_numbered=True))
+        records.append(replace(record, sha256=image.picture_sha256 or None, is_numbered=True))
     return records, names
 
 

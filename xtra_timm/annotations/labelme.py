@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field, FiniteFloat
 from ..errors import XtraError
 from ..io.masks import painted
 from ..io.pictures import load_picture, open_header
-from .matching import glimpse_of
-from .records import PICTURE_HASH, Contents, Record, parse_json, plain_name, validated
+from .namesakes import small_grey
+from .records import Contents, Record, parse_json, plain_name, validated
 from .shapes import BACKGROUND, Shape, Size, corners
 
 POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
@@ -38,7 +38,7 @@ class _File(BaseModel):
     imageData: str | None = None
     imageWidth: int | None = None
     imageHeight: int | None = None
-    sha256: str | None = Field(None, alias=PICTURE_HASH)
+    picture_sha256: str | None = None  # ours
 
 
 def _bitmap(text: str) -> np.ndarray:
@@ -87,9 +87,9 @@ def _record(file: Path) -> Record:
         upright=True,
         shapes=[_shape(shape, size, file)._replace(group=shape.group_id) for shape in content.shapes],
         complete=any(plain_name(name) == BACKGROUND and ticked for name, ticked in (content.flags or {}).items()),
-        glimpse=None if shown is None else glimpse_of(shown),
-        sha256=content.sha256 or None,
-        is_numbered=bool(content.sha256) or BACKGROUND in (content.flags or {}),  # earlier drafts had only the flag
+        shown=None if shown is None else small_grey(shown),
+        sha256=content.picture_sha256 or None,
+        is_numbered=bool(content.picture_sha256) or BACKGROUND in (content.flags or {}),  # older drafts have only that
     )
 
 

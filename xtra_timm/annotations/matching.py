@@ -15,12 +15,12 @@ from ..io.files import read_text
 from ..io.pictures import load_picture, read_header
 from ..io.progress import warn
 from .finder import ROBOFLOW, Fit, PictureFinder, stem_of
-from .namesakes import Namesakes, OtherPicture
+from .namesakes import Namesakes, OtherPicture, look_alike, small_grey
 from .records import Reading, Record
 
 # Steps in README.roboflow.txt that move a picture's content.
 MOVES = re.compile(r"^\* .*(crop|til(e|ing)|flip|rotat|shear|mosaic|isolate|edges\)|\(fill)", re.I | re.MULTILINE)
-SAME, ALIKE = 0.99, 0.95  # the likeness of a picture that was saved again, and of one whose tones were changed too
+ALIKE = 0.95  # the likeness of a picture that was saved again with other tones
 USE_THE_EXPORT = "Give the export's own pictures in place of yours"
 
 
@@ -37,13 +37,13 @@ class Pair(NamedTuple):
         return ROBOFLOW.fullmatch(stem) is not None and fold(stem) != fold(self.picture.stem)
 
 
-def glimpse_of(picture: Image.Image) -> np.ndarray:
+def _glimpse_of(picture: Image.Image) -> np.ndarray:
     return np.asarray(picture.convert("L").resize((16, 16), Image.Resampling.BILINEAR), float)
 
 
 def _likeness(glimpse: np.ndarray, picture: Path) -> float:
     """The correlation with a picture; but 0 if that is more like it when mirrored or turned."""
-    other = glimpse_of(load_picture(picture))
+    other = _glimpse_of(load_picture(picture))
     if glimpse.std() < 0.5 or other.std() < 0.5:
         return float(np.abs(glimpse - other).mean() < 2)
     views = [np.rot90(view, turns).ravel() for view in (other, other.T) for turns in range(4)]
@@ -68,16 +68,14 @@ def _pair_labelme(record: Record, finder: PictureFinder, namesakes: Namesakes, r
     if reading.pair_by is not None:
         return by_name if reading.pair_by == "name" else by_content
     pairs = [pair for pair in (by_name, None if agree else by_content) if pair]
-    if pairs and record.glimpse is not None:
-        likenesses = [_likeness(record.glimpse, pair.picture) for pair in pairs]
-        best = pairs[int(np.argmax(likenesses))]
-        if by_content is not None and best is by_content:  # two photos from one stand may pass for one in a glimpse
-            namesakes.check(record, record.picture_names[-1], best.picture)
-        if max(likenesses) < SAME:
-            raise XtraError(
-                f"The picture inside {record.file} is not {pairs[0].picture}. If you only retouched it, pass --pair-by."
-            )
-        return best._replace(is_whole=True)
+    if pairs and record.shown is not None:
+        for pair in pairs:
+            if look_alike(record.shown, small_grey(load_picture(pair.picture))):
+                return pair._replace(is_whole=True)
+        namesakes.check(record, record.picture_names[-1], pairs[-1].picture)  # which may know whose it is
+        raise XtraError(
+            f"The picture inside {record.file} is not {pairs[0].picture}. If you only retouched it, pass --pair-by."
+        )
     if len(pairs) > 1:
         raise XtraError(
             f"{record.file} is named after {pairs[0].picture}, but its imagePath says {pairs[1].picture}. "
@@ -94,7 +92,7 @@ def _check_copy(pair: Pair, reading: Reading) -> Pair:
     names = [stem_of(record.picture_names[0]) + suffix for suffix in (".jpg", ".png", ".jpeg")]
     copies = (folder / place / name for folder in folders[:2] for place in (".", "images") for name in names)
     if copy := next((path for path in copies if path.is_file() and path != record.file.absolute()), None):
-        likeness = _likeness(glimpse_of(load_picture(copy)), pair.picture)
+        likeness = _likeness(_glimpse_of(load_picture(copy)), pair.picture)
         return pair._replace(fit=(likeness,), is_whole=likeness >= ALIKE)
     notes = (folder / "README.roboflow.txt" for folder in folders[:3])
     if note := next(filter(Path.is_file, notes), None):

@@ -36,21 +36,25 @@ class OtherPicture(XtraError):
         self.picture, self.is_certain = picture, is_certain
 
 
-def small_grey(path: Path) -> Image.Image | None:
-    try:
-        picture = load_picture(path).convert("L")
-    except UnreadablePicture:
-        return None
-    return picture.resize((min(picture.width, 4 * CELLS), min(picture.height, 4 * CELLS)), Image.Resampling.BILINEAR)
+def small_grey(picture: Image.Image) -> Image.Image:
+    size = min(picture.width, 4 * CELLS), min(picture.height, 4 * CELLS)
+    return picture.convert("L").resize(size, Image.Resampling.BILINEAR)
+
+
+def _small_grey_at(path: Path) -> Image.Image | None:
+    with suppress(UnreadablePicture):
+        return small_grey(load_picture(path))
+    return None
 
 
 def look_alike(first: Image.Image | None, second: Image.Image | None) -> bool:
-    """Whether one `small_grey` shows the other's picture, saved again or at another size."""
+    """Whether one `small_grey` shows the other's picture: saved again, at another size, or with stretched tones."""
     if first is None or second is None:
         return False
     cells = max(1, min(*first.size, *second.size) // 4)
-    one, other = (np.asarray(each.resize((cells, cells), Image.Resampling.BILINEAR), int) for each in (first, second))
-    return bool(np.abs(one - other).max() <= SAME_GREY)
+    views = (np.asarray(each.resize((cells, cells), Image.Resampling.BILINEAR), float) for each in (first, second))
+    flatter, richer = sorted((view - view.mean() for view in views), key=lambda view: view.std())
+    return bool(np.abs(flatter * richer.std() / max(flatter.std(), 1e-6) - richer).max() <= SAME_GREY)
 
 
 def _places(labels: Path, stated: PurePosixPath, split: str, pictures: Path) -> Iterator[Path]:
@@ -91,7 +95,7 @@ class Namesakes:
 
     def __init__(self, trusts_names: bool) -> None:
         self._trusts_names = trusts_names
-        self._small = functools.lru_cache(1024)(small_grey)
+        self._small = functools.lru_cache(1024)(_small_grey_at)
         self._hash = functools.cache(file_hash)
         self._real = functools.cache(os.path.realpath)
         listing = functools.cache(_pictures_by_stem)

@@ -1,6 +1,5 @@
 """Objects' boxes and masks, as a detector or a labelling tool wrote them."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from ..errors import XtraError
 from ..io.discovery import Found
@@ -22,6 +22,7 @@ from .shapes import BACKGROUND, VOID, Shape
 from .sources import Source
 
 NUMBERS = range(1, 256)  # that objects.png can hold
+SEAM = 4  # in pixels: the widest gap that simplifying two neighbours' outlines can leave
 
 
 def _numbered(record: Record) -> dict[int, list[Shape]]:
@@ -30,11 +31,36 @@ def _numbered(record: Record) -> dict[int, list[Shape]]:
     for index, shape in enumerate(record.shapes):
         if shape.kind != "mark" and shape.name not in (BACKGROUND, VOID) and not shape.crowd:
             groups.setdefault((index,) if shape.group is None else shape.group, []).append(shape)
-    kept = {key: key for key in groups if record.is_numbered and isinstance(key, int) and key in NUMBERS}
+    kept: dict[object, int] = {
+        key: key for key in groups if record.is_numbered and isinstance(key, int) and key in NUMBERS
+    }
     last = max(kept.values(), default=0)
     unused = (number for number in range(1, last) if number not in kept)
     fresh = itertools.chain(NUMBERS[last:], unused, itertools.count(NUMBERS.stop))
     return {kept.get(key) or next(fresh): shapes for key, shapes in groups.items()}
+
+
+def _close_seams(owners: np.ndarray) -> np.ndarray:
+    """Where any shape is, from each pixel's shape `[h, w]`; with the thin holes that lie between two of them."""
+    inside = owners > 0
+    holes, count = ndimage.label(ndimage.binary_fill_holes(inside) & ~inside)
+    rim = inside & ((beside := ndimage.maximum_filter(holes, 3)) > 0)
+    neighbours = np.unique(np.stack([beside[rim], owners[rim]]), axis=1)
+    is_seam = np.bincount(neighbours[0], minlength=count + 1) > 1
+    is_seam[holes[ndimage.minimum_filter(holes, SEAM + 1) > 0]] = False
+    return inside | is_seam[holes]
+
+
+def _united(sample: Sample, shapes: Sequence[Shape]) -> np.ndarray:
+    """The pixels `[H, W]` of one object's shapes. Polygons never meet exactly, as run lengths do."""
+    owners = sample.shape_pixels(shapes[0]).astype(np.min_scalar_type(len(shapes)))
+    for owner, shape in enumerate(shapes[1:], start=2):
+        owners[sample.shape_pixels(shape) > 0] = owner
+    mask = owners > 0
+    if len(shapes) > 1 and any(shape.kind != "bitmap" for shape in shapes):
+        for place in ndimage.find_objects(mask.view(np.uint8)):
+            mask[place] = _close_seams(owners[place])
+    return mask
 
 
 class _Described(NamedTuple):
@@ -88,6 +114,6 @@ class GivenObjects:
             return
         for number, shapes in sorted(described.objects.items()):
             outlines = [shape for shape in shapes if shape.kind != "box" and not shape.is_rectangle]
-            mask = functools.reduce(np.bitwise_or, map(described.sample.shape_pixels, outlines or shapes)).view(bool)
+            mask = _united(described.sample, outlines or shapes)
             if mask.any():
                 yield number, mask, bool(outlines)

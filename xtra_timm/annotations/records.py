@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+from PIL import Image
 from pydantic import BaseModel, ValidationError
 
 from ..errors import XtraError, first_line
@@ -47,7 +48,7 @@ class Record:
     mask_names: Collection[str] = ()
     complete: bool = False  # what is not marked is background, even where no part is outlined
     either_size: bool = False  # the size is no sign of the orientation
-    glimpse: np.ndarray | None = None  # of the picture that the tool showed, if the file holds it
+    shown: Image.Image | None = None  # a small grey copy of the picture that the tool showed, if the file holds it
     sha256: str | None = None  # of the picture's file, which our own files know
     small_copy: Path | None = None  # of the picture, in a folder of results
     is_numbered: bool = False  # its shapes' groups are the numbers that we gave their objects

@@ -119,7 +119,7 @@ def _is_tangled(points: np.ndarray) -> bool:
     sides = steps[:, None, 0] * offsets[..., 1] - steps[:, None, 1] * offsets[..., 0]
     straddles = sides * np.roll(sides, -1, axis=1) < -1e-12
     crossings = np.count_nonzero(straddles & straddles.T) // 2
-    return crossings >= max(2, len(points) / 4)
+    return bool(crossings >= max(2, len(points) / 4))
 
 
 def _are_poses(rows: Sequence[_Row]) -> bool:
