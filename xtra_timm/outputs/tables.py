@@ -96,7 +96,7 @@ def _run_lengths(region: Region, width: int, height: int) -> dict[str, Any]:
 def _images(results: Sequence[Result]) -> Iterator[dict[str, Any]]:
     for number, result in enumerate(results, start=1):
         width, height = result.size()
-        ours = {"upright": True, PICTURE_HASH: result.sha256}
+        ours = {"upright": True} | ({PICTURE_HASH: result.sha256} if result.sha256 else {})
         yield {"id": number, "file_name": result.name, "width": width, "height": height, **ours}
 
 
