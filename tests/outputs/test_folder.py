@@ -1,6 +1,7 @@
 """A run changes only what it was asked to, and whatever happens to a folder of results, nothing in it is lost."""
 
 import csv
+import json
 import os
 import random
 import shutil
@@ -62,7 +63,7 @@ def test_any_history_keeps_every_result_and_edit_and_ends_as_a_fresh_folder(part
 
     def pictures_with_labels():
         files = [path for path in Path("out").rglob("*.labels.png") if path.read_bytes() not in edits.values()]
-        return {Image.open(path).info["xtra"] for path in files}
+        return {json.loads(Image.open(path).info["xtra"])["source_sha256"] for path in files}
 
     for name in ("day1/stays.png", "day2/stays too.png", *rng.sample(NAMES, 3)):
         draw(name)
@@ -248,7 +249,7 @@ def test_a_label_file_holds_only_its_labels(parts):
     parts(*write_pictures(Path("in"), 1))
     labels = Image.open("out/00.labels.png")
     labels.load()
-    assert not labels.private_chunks and list(labels.info) == ["xtra"] and len(labels.info["xtra"]) < 100
+    assert not labels.private_chunks and list(labels.info) == ["xtra"] and len(labels.info["xtra"]) < 200
 
 
 def test_no_file_holds_an_absolute_path(xtra, config, lively_name, pictures, tmp_path):

@@ -78,7 +78,7 @@ def _objects(given: str | None) -> tuple[Path | None, dict[str, Any]]:
         return None, {"detector": None if given == AUTO else given}
     if (path := Path(given)).exists():
         return path, {}
-    if path.suffix.lower() in (".json", ".txt") or given.count("/") != 1 or given.endswith("/"):
+    if path.suffix.lower() in (".json", ".txt") or given.count("/") != 1 or given.endswith("/") or path.parent.exists():
         raise XtraError(f"No such file or folder: {given}. A detector's name is like facebook/detr-resnet-50.")
     return None, {"detector": given}
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from ..annotations.drafts import PIXEL_HASH, pixel_hash
 from ..parts.colours import label_image, preview, resized, shrunk_size
 from ..parts.legend import Legend
 from ..parts.measuring import colour_sums
@@ -43,7 +44,7 @@ def grey_png(labels: np.ndarray) -> bytes:
 
 def labels_png(labels: Image.Image, source_sha256: str) -> bytes:
     """Users publish their masks, so it holds nothing of the photo but its hash."""
-    return png(labels, {"format": LABELS_FORMAT, "source_sha256": source_sha256})
+    return png(labels, {"format": LABELS_FORMAT, "source_sha256": source_sha256, PIXEL_HASH: pixel_hash(labels)})
 
 
 def open_png(content: bytes) -> Image.Image:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import TooManyObjects, XtraError
 from ..io.arrays import as_array
-from ..io.masks import painted
+from ..io.masks import marked, painted
 from .regions import Box
 
 MAX_OBJECTS = 255  # as many as a palette picture holds
@@ -57,9 +57,7 @@ def _mask_pixels(mask: Any, size: tuple[int, int]) -> np.ndarray:
         values = values.squeeze()
     if values.shape != size[::-1]:
         raise XtraError(f"The mask's shape is {list(values.shape)}, but the upright picture's is {list(size[::-1])}.")
-    if values.dtype == np.uint8:
-        return painted(Image.fromarray(values))
-    return values > (0.5 if values.dtype.kind == "f" else 0)
+    return marked(values)
 
 
 def window_around(inside: np.ndarray, certain: bool, number: int = 0) -> Window:
