@@ -8,16 +8,62 @@ from typing import Any
 
 import numpy as np
 import timm
-from common import BASE, teach
+import torch
+from common import BASE, Results, arguments, teach
 
 from xtra_timm import PartPredictor
+from xtra_timm.evaluation import read_dataset
 from xtra_timm.evaluation.remembered import remember_passes
+from xtra_timm.outputs.label_file import Result, pack_result
+from xtra_timm.outputs.measurements import measure_all
+from xtra_timm.parts.measuring import measure
+
+NOWHERE = (0, 0, 0, 0)
 
 
 def found_by(data: Any, split: str, draw: int, cache: Any) -> list[tuple[np.ndarray, Any]]:
-    """Each beetle's true labels, and its `Parts`."""
+    """Each beetle's true labels, and its hidden result."""
     chosen = np.random.RandomState(draw).permutation(len(data.train))[:3]
     model = teach(timm.create_model(BASE, pretrained=True).eval(), [data.train[i] for i in chosen], data.part_names)
     predictor = remember_passes(PartPredictor(model), cache)
     samples = data.test if split == "test" else [each for i, each in enumerate(data.train) if i not in chosen]
-    return [(each.mask, predictor(each.picture)) for each in (sample.load() for sample in samples)]
+    loaded = (sample.load() for sample in samples)
+    return [(each.mask, pack_result(predictor.predict(each.picture), *[each.picture] * 2, 0, "")) for each in loaded]
+
+
+def rows_of(beetles: list[tuple[np.ndarray, Any]], names: list[str]) -> list[dict[str, Any]]:
+    """Those of objects.csv, each with `wrong`. So is all that is measured of a second object."""
+    results = [Result(str(i), content) for i, (_, content) in enumerate(beetles)]
+    rows = measure_all(results).rows
+    for row in rows:
+        true, numbers = beetles[i := int(row["picture"])][0], results[i].object_numbers()
+        is_beetle = row["object"] == np.bincount(numbers[numbers > 0]).argmax()
+        mask = (true == names.index(row["part"]) if "part" in row else true > 0) & is_beetle
+        if not mask.any() or not row["area"]:
+            row["wrong"] = bool(mask.any()) != bool(row["area"])
+            continue
+        whole = measure(true > 0, NOWHERE, (0, 0))
+        shape = measure(mask, NOWHERE, (0, 0), whole.angle) if "part" in row else whole
+        row["errors"] = abs(float(row["area"]) / shape.area - 1), abs(float(row["length"]) / shape.length - 1)
+        row["wrong"] = max(row["errors"]) > 0.2
+    return rows
+
+
+def shares(rows: list[dict[str, Any]]) -> dict[str, float]:
+    """In per cent."""
+    flagged, wrong = (np.array([bool(row[key]) for row in rows]) for key in ("check", "wrong"))
+    return {"wrong": 100 * wrong.mean(), "flagged": 100 * flagged.mean(), "caught": 100 * flagged[wrong].mean()}
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("--split", choices=("train", "test"), default="test")
+    args = parser.parse_args()
+    torch.set_grad_enabled(False)
+    data, rows = read_dataset(args.data / "beetles"), []
+    for draw in range(3):
+        rows += rows_of(found_by(data, args.split, draw, args.cache), data.part_names)
+    body = [row for row in rows if row.get("part") in data.part_names[1:4]]
+    errors = 100 * np.median([row["errors"] for row in body if "errors" in row], axis=0)
+    scores = {"rows": len(rows), "all": shares(rows), "body": shares(body), "body's errors": errors.tolist()}
+    Results("checks", True)[args.split] = scores

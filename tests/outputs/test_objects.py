@@ -1,5 +1,6 @@
 """Objects in the files of `xtra parts`. They are given here, so that the right values are known."""
 
+import codecs
 import csv
 import json
 from pathlib import Path
@@ -48,7 +49,7 @@ def test_the_table_has_the_right_values(parts):
     wholes = [list(row.values())[1:] for row in table("objects") if not row["part"]]
     assert [",".join(row) for row in wholes] == [
         "1,,,mm,4,4,1,0.0,7,1.5,200.0,10.0,30.0,1,0,",
-        "2,,,mm,8,4,2,90.0,1,4,20.0,40.0,250.0,1,1,cut by the frame",
+        "2,,,mm,8,4,2,90.0,1,4,20.0,40.0,250.0,1,1,",
     ]
     labels = np.array(Image.open("out/a.labels.png"))
     for row in (row for row in table("objects") if row["part"]):
@@ -115,3 +116,33 @@ def test_mistakes_and_the_limit(parts, monkeypatch):
     assert [path.name for path in Path("out").glob("*.labels.png")] == ["b.labels.png"]
     monkeypatch.setattr(window, "MAX_OBJECTS", 0)
     assert "2 refused" in parts("in", "--objects", "auto", code=1).err
+
+
+def test_a_missing_part_has_a_row_and_its_picture_comes_first(parts, xtra, lively_name):
+    parts("in", "--objects", "bars.json", "--csv")
+    present = {row["label"] for row in table("objects") if row["object"] == "1"} - {""}
+    absent = next(k for k in range(1, 8) if str(k) not in present)
+    xtra("name", lively_name, "-o", "m", f"Flügel={absent}", f"body={','.join(present)}")
+    save(Image.new("RGB", (96, 64)), Path("in/0 empty.png"))
+    report = xtra("parts", "in", "-o", "out", "--model", "m", "--objects", "bars.json").err
+    assert "No object was found in 1 picture(s): 0 empty.png" in report
+    (row,) = (row for row in table("objects") if (row["object"], row["part"]) == ("1", "Flügel"))
+    assert (row["area"], row["length"], row["check"]) == ("0", "", "missing")
+    assert Path("out/objects.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    page = Path("out/index.html").read_text("utf-8")
+    assert page.index('"name":"a.png"') < page.index('"name":"0 empty.png"') and "gel: missing" in page
+
+
+def test_each_piece_has_a_row_in_millimetres(parts, xtra, lively_name):
+    xtra("name", lively_name, "-o", "m", "legs=1,2,3,4,5,6,7")
+    outlines = [[x, 10, x + 6, 10, x + 6, 10 + length, x, 10 + length] for x, length in ((10, 40), (22, 30))]
+    note = {"image_id": 1, "category_id": 1, "segmentation": outlines}
+    content = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "annotations": [note],
+        "categories": [{"id": 1, "name": "x"}],
+    }
+    Path("legs.json").write_text(json.dumps(content))
+    xtra("parts", "in", "-o", "out", "--model", "m", "--size", 48, "--objects", "legs.json", "--scale", 10)
+    sizes = [float(row[key]) for row in table("parts") for key in ("area_mm2", "length_mm", "span_mm")]
+    assert sizes == pytest.approx([2.4, 4, 4, 1.8, 3, 3], rel=0.03)

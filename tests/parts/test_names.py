@@ -81,7 +81,7 @@ def test_every_output_uses_the_names(xtra, refused, named, tmp_path):
     for _ in range(2):  # without the flag, and then with it
         hits = xtra("search", CAT, "--in", out, "--part", "head").out.splitlines()
         assert [line.split("/")[-1] for line in hits] == ["cat.jpg", "astronaut.jpg"] and hits[0].startswith("1.000")
-        xtra("parts", CAT, "-o", out, *flags, "--names", "--csv", "--coco", "--yolo", "--labelme", "--crops")
+        xtra("parts", ASTRONAUT, CAT, "-o", out, *flags, "--names", "--csv", "--coco", "--yolo", "--labelme", "--crops")
     assert "shows no car wheel" in refused("search", CAT, "--in", out, "--part", "car wheel")
     assert np.array_equal(Image.open(out / "astronaut.labels.png"), named(ASTRONAUT).labels)
     coco = json.loads((out / "coco.json").read_text())

@@ -92,6 +92,20 @@ def test_a_batch_is_halved_until_it_fits(lively_name, capsys):
         predictor(PICTURES)
 
 
+def test_a_closer_look_that_runs_out_of_memory_is_tried_again():
+    predictor = PartPredictor(tiny(specialists=2), 32, "cpu", batch_size=4)
+    expected, look = predictor(PICTURES[0], objects=[(2, 2, 20, 20)]).labels, predictor.encoder.look
+
+    def cramped(*args):
+        if predictor.batch_size > 1:
+            raise torch.OutOfMemoryError
+        return look(*args)
+
+    predictor.encoder.look = cramped
+    assert np.array_equal(predictor(PICTURES[0], objects=[(2, 2, 20, 20)]).labels, expected)
+    assert predictor.batch_size == 1
+
+
 @pytest.mark.parametrize("precision", ["bf16", "fp16", "int8"])
 def test_a_lower_precision_is_close_and_leaves_the_model_alone(precision):
     model = tiny(specialists=2, init_values=1.0)

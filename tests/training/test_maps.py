@@ -177,3 +177,10 @@ def test_finetuning_a_segmenter_warns_of_collapse(xtra, config, lively_name, tmp
     settings = config(model=lively_name, size=64, channels=4, epochs=1, batch_size=2, workers=0, lr=lr, layer_decay=1)
     done = xtra("finetune", "segment", write_ade20k(tmp_path / "data", 4), "-o", tmp_path / "run", "--config", settings)
     assert ("Warning: Collapse" in done.err) == warns
+
+
+def test_a_collapsed_run_says_so_wherever_it_is_used(xtra, recipe, pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(CollapseWatch, "review", lambda _: ["Collapse: the maps use only 1 of 8 factors."])
+    xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", recipe(epochs=1))
+    for command in (("export", tmp_path / "run"), ("parts", pictures / "00.png", "--model", tmp_path / "run")):
+        assert "the maps use only 1 of 8" in xtra(*command, "-o", tmp_path / command[0]).err

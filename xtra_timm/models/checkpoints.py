@@ -12,6 +12,7 @@ from timm.data.readers.class_map import load_class_map
 from timm.models import clean_state_dict
 
 from ..errors import XtraError, first_line
+from ..io.progress import warn
 from . import stored
 from .heads import match_head
 from .pretrained import check_state
@@ -109,6 +110,8 @@ def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str,
     check_state(state, model.state_dict(), str(path))
     if extra := model.load_state_dict(state, strict=False).unexpected_keys:
         raise XtraError(f"{path} is for another model: it has {extra[0]}.")
+    for warning in getattr(checkpoint["args"], "xtra_warnings", []):
+        warn(f"{path} was saved with this warning. {warning}")
     which = "EMA weights" if ema else "raw weights" + " (not the EMA ones)" * ("state_dict_ema" in checkpoint)
     provenance = {"made_by": MADE_BY[ours["job"]] if ours else "timm's train.py"}
     provenance["weights"] = f"{which} of {path.name}, after epoch {checkpoint.get('epoch', 0) + 1}"

@@ -137,4 +137,4 @@ def write_gallery(
     ordered = progress(sorted(results, key=lambda result: result.name not in checks), "Gallery")
     items = (item_of(each, folder) | ({"check": checks[each.name]} if each.name in checks else {}) for each in ordered)
     options: dict[str, Any] = {"level": newest.facts["level"], "written": newest.legend, "unread": unread}
-    write_page(path, title, newest.legends, items, order="To check first" if checks else "By name", **options)
+    write_page(path, title, newest.legends, items, **options)

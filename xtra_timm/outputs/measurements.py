@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..io.progress import progress
-from ..parts.checks import Measured, Specimen, reasons_for
+from ..parts.checks import Specimen, doubts_about, reasons_for
 from ..parts.legend import Legend
-from ..parts.measuring import measure
+from ..parts.measuring import Measures, measure
 from ..parts.regions import find_objects, slices
 from .label_file import Result
 from .tables import OBJECTS_CSV, as_text, digits, write_rows
@@ -26,10 +26,9 @@ class Table(NamedTuple):
     has_kinds: bool
 
 
-def _cells(thing: Measured | None, colours: np.ndarray, scale: float) -> dict[str, Any]:
-    if thing is None:
+def _cells(shape: Measures | None, colours: np.ndarray, scale: float) -> dict[str, Any]:
+    if shape is None:
         return {"area": 0, "pieces": 0}
-    shape = thing.shape
     sizes = shape.area / scale**2, shape.length / scale, shape.width / scale
     cells = *map(digits, sizes), shape.angle, *(digits(value / scale) for value in shape.centre)
     colour = (f"{total / shape.area:.1f}" for total in colours[:, 2:].sum(axis=0))
@@ -39,21 +38,23 @@ def _cells(thing: Measured | None, colours: np.ndarray, scale: float) -> dict[st
 def _objects(result: Result) -> Iterator[tuple[Specimen, dict[str, dict[str, Any]]]]:
     """Each with its rows, by part: first that of the whole, which has none."""
     (indices, details), size, numbers = result.read(), result.size(), result.object_numbers()
-    legend, sums = details.legend, details.arrays["colour_sums"]
+    legend, maps, sums = details.legend, details.maps, details.arrays["colour_sums"]
     is_taught = not legend.kinds and legend != Legend.unnamed(len(legend.names))
-    for found in find_objects(indices, numbers, details.maps, legend, details.object_kinds):
+    for found in find_objects(indices, numbers, maps, legend, details.object_kinds):
         own = sums[sums[:, 0] == found.number]
         whole = measure(numbers[slices(found.box)] == found.number, found.box, size)
-        parts: dict[str, Measured | None] = dict.fromkeys(legend.names[1:] if is_taught else ())
-        parts |= {p.name: Measured(measure(p.mask, p.box, size, whole.angle), p.confidence) for p in found.parts}
+        parts: dict[str, Measures | None] = dict.fromkeys(legend.names[1:] if is_taught else ())
+        parts |= {part.name: measure(part.mask, part.box, size, whole.angle) for part in found.parts}
         same = {"picture": as_text(result.name), "object": found.number, "kind": as_text(found.kind)}
         same["unit"], scale = "mm" if result.scale else "px", result.scale or 1.0
-        rows = {"": same | _cells(Measured(whole, 1.0), own, scale)}
-        for name, part in parts.items():
+        rows = {"": same | _cells(whole, own, scale)}
+        for name, shape in parts.items():
             index = legend.names.index(name)
             rows[name] = same | {"part": as_text(legend.parts[index]), "label": legend.values[index]}
-            rows[name] |= _cells(part, own[own[:, 1] == index], scale)
-        yield Specimen(result.name, whole, parts, is_taught), rows
+            rows[name] |= _cells(shape, own[own[:, 1] == index], scale)
+        taught = found.parts if is_taught else []
+        doubts = {part.name: doubts_about(part, whole, maps[legend.names.index(part.name)], size) for part in taught}
+        yield Specimen(result.name, whole, parts if is_taught else {}, doubts), rows
 
 
 def measure_all(results: Sequence[Result]) -> Table:

@@ -1,6 +1,7 @@
 """parts.csv and coco.json: every region in a folder, read from its results one at a time."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -38,11 +39,13 @@ def digits(value: float) -> str:
 
 
 def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    """Excel takes a file for UTF-8 only by its byte-order mark."""
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        writer = csv.DictWriter(file, columns, extrasaction="ignore")
-        writer.writeheader()
-        writer.writerows(rows)
+    """Excel needs a byte-order mark to read more than ASCII. Without one, any program finds the first column."""
+    table = io.StringIO(newline="")
+    writer = csv.DictWriter(table, columns, extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(rows)
+    text = table.getvalue()
+    path.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig", errors="backslashreplace"))
 
 
 def _region_rows(result: Result) -> Iterator[dict[str, Any]]:

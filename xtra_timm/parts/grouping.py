@@ -133,7 +133,7 @@ def find_groups(
         hidden: The same, as the finder reads them.
         finder: It adds what the model may have missed, such as objects that are small or off centre.
         kind_of: For a model with several specialists.
-        keep_all: Whether even a small group that is unlike the largest counts as an object.
+        keep_all: Whether a small group counts as an object even if it is unlike the largest.
     """
     numbers, usual_share = ndimage.label(foreground, TOUCHING)[0], 1.0
     if finder is not None:
@@ -157,7 +157,7 @@ def find_groups(
     has_parts = np.bincount(numbers[foreground], minlength=len(sizes) + 1)[1:] > 0
     is_field = len(sizes) >= FIELD and sizes[0] <= TINY
     largest = (sizes * has_parts).max()
-    is_alike = (cosines > ALIKE) & (sizes >= MINOR_TWIN * largest)
-    counts = (has_parts & (sizes >= MINOR * largest)) | is_alike | is_field | keep_all
+    is_alike = ((cosines > ALIKE) | keep_all) & (sizes >= MINOR_TWIN * largest)
+    counts = (has_parts & (sizes >= MINOR * largest)) | is_alike | is_field
     kept, twins = ((np.flatnonzero(chosen) + 1).tolist() for chosen in (counts, cosines > TWINS))
     return Groups(numbers, kept, twins, usual_share)

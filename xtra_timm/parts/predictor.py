@@ -197,6 +197,17 @@ class PartPredictor:
     @torch.inference_mode()
     def read(self, prepared: Prepared, scan: View) -> Reading:
         """Find a scanned picture's objects, which may take further passes."""
+        try:
+            return self._read(prepared, scan)
+        except torch.OutOfMemoryError:
+            if self.batch_size == 1:
+                raise
+        self.batch_size //= 2
+        warn(f"Out of memory in a closer look. Going on with {self.batch_size} pictures at once.")
+        torch.cuda.empty_cache()
+        return self.read(prepared, scan)
+
+    def _read(self, prepared: Prepared, scan: View) -> Reading:
         windows = prepared.windows
         if windows is None and self.detector is not None:
             windows = windows_of(prepared.picture.size, self.detector(prepared.preview, prepared.picture.size))

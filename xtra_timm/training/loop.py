@@ -190,13 +190,14 @@ class Trainer:
                 if sheet is not None:
                     self.reporter.show(epoch, self.step - 1, sheet)
             self.reporter.log(epoch, self.step - 1, row | scores)
+            self.saver.args.xtra_warnings = self.task.review_epoch(means) if means else []
         self._save(ends_epoch=True)
         if ranks.rank() == 0:
             unreadable = int(getattr(getattr(self.loader, "dataset", None), "unreadable", torch.zeros(1)).sum())
             line = f"Epoch {epoch + 1}/{self.epochs}, {time.monotonic() - start:.0f} s: {summarize(means | scores)}"
             line += f"; skipped {unreadable} unreadable file(s)" if unreadable else ""
             say(line + (f"; skipped {self.tally.skipped} non-finite step(s) so far" if self.tally.skipped else ""))
-            for warning in self.task.review_epoch(means) if means else []:
+            for warning in self.saver.args.xtra_warnings:
                 say(f"Warning: {warning}")
 
     def _begin(self, epochs: range) -> None:

@@ -95,10 +95,10 @@ class _WatchingSaver(timm.utils.CheckpointSaver):
             self.task.register_forward_pre_hook(lambda _, inputs: watch.see(inputs[0]))
 
     def save_checkpoint(self, *args: Any, **options: Any) -> Any:
-        best = super().save_checkpoint(*args, **options)
-        for warning in [] if self.watch is None else self.watch.review():
+        self.args.xtra_warnings = [] if self.watch is None else self.watch.review()
+        for warning in self.args.xtra_warnings:
             _logger.warning("%s To keep the parts, lower --lr or --layer-decay, or add --xtra-loss.", warning)
-        return best
+        return super().save_checkpoint(*args, **options)
 
 
 def run_script(script: Path, args: Sequence[str]) -> None:
