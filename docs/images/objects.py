@@ -28,7 +28,7 @@ with tempfile.TemporaryDirectory() as name:
     main(["parts", name, "-o", f"{name}/out", "--csv", "--size", "336"])
     shown = [Image.open(folder / "out" / f"{stem}.overlay.jpg") for stem in ("scene", "tray")]
     shown = [picture.resize((picture.width * HEIGHT // picture.height, HEIGHT)) for picture in shown]
-    with (folder / "out" / "objects.csv").open() as file:
+    with (folder / "out" / "objects.csv").open(encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if row["picture"] == "tray.png" and not row["part"]]
 
 sheet, left = Image.new("RGB", (sum(picture.width + 8 for picture in shown) + 240, HEIGHT), "white"), 0

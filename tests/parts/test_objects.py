@@ -75,6 +75,15 @@ def test_islands_are_specimens_and_not_dust_a_rim_or_a_scenes_details():
     assert find_islands(picture) is None
 
 
+def test_a_smooth_objects_spots_are_no_islands():
+    picture = Image.effect_noise((400, 400), 40).convert("RGB")
+    draw = ImageDraw.Draw(picture)
+    draw.ellipse((80, 10, 320, 390), "black")
+    for i in range(6):
+        draw.circle((200, 75 + 50 * i), 12, "white")
+    assert find_islands(picture) is None
+
+
 def test_each_object_has_its_own_kinds_parts(predict, cat):
     person = ImageOps.fit(Image.open(PHOTOS / "astronaut.jpg"), (300, 300))
     both = tray(cat, [(0, 0)], (600, 300))

@@ -16,6 +16,8 @@ MARGIN = 0.08  # of an island's longer side
 SLOPES = (2.0, 7.0)  # grey levels a pixel. What is gentler is always shading, and what is steeper always an edge
 GRAIN = 5  # times the lower quartile of all slopes, which the ground's grain does not reach
 MIN_GROUND = 0.15  # of the picture
+MIN_TRAY = 0.6  # the same, with all that it goes round. Less may be a smooth object, with its spots and highlights
+UNEVEN = 20  # grey levels
 DUST, LONE_DUST = 1e-4, 1e-3  # of the picture: among many like islands, and otherwise
 MINOR = 0.05  # of the usual island
 MIN_FILL = 0.03  # of its box. A tray's rim has less
@@ -28,14 +30,26 @@ def slopes_of(pixels: np.ndarray) -> np.ndarray:
     return np.max([ndimage.gaussian_gradient_magnitude(pixels[..., i], 1) for i in range(3)], axis=0)
 
 
+def _is_plain(pixels: np.ndarray, ground: np.ndarray) -> bool:
+    """Whether it has one colour, but for uneven light. If not, it has run over a pale object."""
+    y, x = (places[:: len(places) // 5000 + 1] for places in ground.nonzero())
+    terms = np.stack([np.ones(len(x)), x, y, x * x, x * y, y * y], axis=1)
+    residuals = pixels[y, x] - terms @ np.linalg.lstsq(terms, pixels[y, x])[0]
+    return bool(np.quantile(np.abs(residuals).max(axis=1), 0.9) < UNEVEN)
+
+
 def _ground(picture: Image.Image) -> np.ndarray | None:
     """Of the large smooth areas, the one that reaches furthest."""
-    slopes = slopes_of(np.asarray(picture.resize(shrunk_size(picture.size, SIDE), reducing_gap=1.0), np.float32))
+    pixels = np.asarray(picture.resize(shrunk_size(picture.size, SIDE), reducing_gap=1.0), np.float32)
+    slopes = slopes_of(pixels)
     is_edge = slopes > np.clip(GRAIN * np.quantile(slopes, 0.25), *SLOPES)
     smooth = ndimage.label(~ndimage.maximum_filter(is_edge, 3))[0]
     large = np.flatnonzero(np.bincount(smooth.ravel())[1:] >= MIN_GROUND * smooth.size)
     places = ndimage.find_objects(smooth)
-    return smooth == 1 + max(large, key=lambda i: smooth[places[i]].size) if len(large) else None
+    if not len(large):
+        return None
+    ground = smooth == 1 + max(large, key=lambda i: smooth[places[i]].size)
+    return ground if ndimage.binary_fill_holes(ground).mean() >= MIN_TRAY and _is_plain(pixels, ground) else None
 
 
 def find_islands(picture: Image.Image) -> np.ndarray | None:

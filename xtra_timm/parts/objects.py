@@ -240,7 +240,7 @@ class ObjectSearch:
         check_count(sum(map(len, outlined.values())))
         doubtful = [island for island in outlined if not outlined[island]]
         is_field = len(outlined) >= FIELD and (islands > 0).mean() / len(outlined) > SPOT * usual_share
-        if 2 * len(doubtful) <= len(outlined):  # labels and rulers are islands too
+        if len(doubtful) <= (len(outlined) + 1) // 3:  # labels and rulers are islands too
             looks = torch.stack([whole.look_of(islands == island) for island in outlined])
             cosines = dict(zip(outlined, (looks @ F.normalize(looks.median(dim=0).values, dim=0)).tolist()))
             chosen = [island for island in doubtful if cosines[island] > TWINS]
