@@ -8,7 +8,6 @@ import numpy as np
 import timm
 import torch
 from common import BASE, Results, arguments, teach
-from objects import whole_picture
 from PIL import Image
 from scipy import ndimage
 
@@ -76,8 +75,6 @@ if __name__ == "__main__":
         chosen = np.random.RandomState(draw).permutation(len(data.train))[:3]
         model = teach(base, [data.train[i] for i in chosen], data.part_names)
         predictor = remember_passes(PartPredictor(model), args.cache)
-        if results.lacks(key := f"draw {draw}, before"):
-            results[key] = scores((each.mask, whole_picture(predictor, each.picture)) for each in beetles)
         if results.lacks(key := f"draw {draw}"):
             results[key] = scores((each.mask, predictor(each.picture).labels) for each in beetles)
         if results.lacks(key := f"draw {draw}, tray {TRAYS[draw]}"):

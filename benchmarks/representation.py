@@ -2,7 +2,7 @@
 
 import random
 
-from common import SMALL_V1, Results, arguments, paths
+from common import SMALL, Results, arguments, paths
 
 from xtra_timm import evaluation
 
@@ -10,9 +10,10 @@ from xtra_timm import evaluation
 MODELS = {
     "DINOv2": ("facebook/dinov2-small", 196, "backbone"),
     "DINOv2 with registers": ("facebook/dinov2-with-registers-small", 196, "backbone"),
-    "ours, backbone": (SMALL_V1, 224, "backbone"),
-    "ours, factors": (SMALL_V1, 224, "factors"),
-    "ours, both": (SMALL_V1, 224, "both"),
+    "ours, backbone": (SMALL, 224, "backbone"),
+    "ours, factors": (SMALL, 224, "factors"),
+    "ours, both": (SMALL, 224, "both"),
+    "joint, backbone": (f"{SMALL}_joint", 224, "backbone"),
 }
 
 

@@ -11,13 +11,14 @@ def row(*cells: object) -> str:
 
 
 def ablations() -> list[str]:
-    runs: dict[str, list[float]] = {}
-    for key, scores in json.loads((RESULTS / "unmixing.json").read_text()).items():
+    runs: dict[str, list[dict[str, float]]] = {}
+    for key, scores in json.loads((RESULTS / "ablations.json").read_text()).items():
         if ", seed " in key:
-            runs.setdefault(key.split(", seed ")[0], []).append(scores["nmi"])
-    lines = [row("", "NMI", "Seeds"), row(*["---"] * 3)]
+            runs.setdefault(key.split(", seed ")[0], []).append(scores)
+    lines = [row("", "Mean NMI", "Nearest bird", "Nearest dog"), row(*["---"] * 4)]
     for name, seeds in runs.items():
-        lines.append(row(name, f"{statistics.mean(seeds):.1f}", ", ".join(f"{nmi:.1f}" for nmi in seeds)))
+        columns = ([seed[key] for seed in seeds] for key in ("mean", "neighbours, cub", "neighbours, imagewoof"))
+        lines.append(row(name, *(f"{statistics.mean(x):.1f} ({min(x):.1f} to {max(x):.1f})" for x in columns)))
     return lines
 
 

@@ -43,19 +43,14 @@ def test_mistakes(tmp_path, content, message):
 
 
 def test_shipped_recipes_load():
-    names = [path.stem for path in FOLDER.glob("*.yaml") if path.stem != "finetune_in1k"]  # that one is train.py's
-    kinds = {"pretrain": PretrainSettings, "unmix": PretrainSettings}
+    names = [path.stem for path in FOLDER.glob("*.yaml") if not path.stem.startswith("finetune_")]  # train.py's
+    kinds = {"pretrain": PretrainSettings, "unmix": PretrainSettings, "dinov2": PretrainSettings}
     kinds |= {"vct_directions": DirectionSettings, "vct": VctSettings}
     kind_of = {name: next((kinds[key] for key in kinds if name.startswith(key)), FinetuneSettings) for name in names}
     recipes = {name: load_settings(kind, name, {}) for name, kind in kind_of.items()}
     assert recipes["vct_cpu"] == VctSettings() and recipes["vct_paper"].steps == 80_000
     assert (recipes["pretrain_in1k"].batch_size, recipes["pretrain_in1k"].lr) == (2048, 1.5e-3)
-    assert {name for name in names if getattr(recipes[name], "maps_weight", None) == 0} == {
-        "pretrain_cpu",
-        "pretrain_in1k",
-        "pretrain_literal_in1k",
-        "unmix_cpu",
-    }
+    assert all(getattr(recipes[name], "maps_teacher", None) is None for name in names if not name.startswith("dinov2"))
     assert (recipes["segment_ade20k"].size, recipes["detect_coco"].size) == (512, 640)
 
 
@@ -92,7 +87,7 @@ def test_contradictions_and_limits(tmp_path, content, message):
         (b"lr: 1e-4\nmin_lr: 1e-3", "min_lr is above lr"),
         (b"teacher: ema\nteacher_size: 64", "teacher_size has no effect"),
         (b"steps: 5\nwarmup_steps: 50", "warm-up is cut to 2"),
-        (b"maps_weight: 0\npatches_weight: 5", "patches_weight has no effect"),
+        (b"maps_weight: 0\nnumbering_weight: 5", "numbering_weight has no effect"),
         (b"num_samples: 5", "without dataset"),
     ],
 )

@@ -11,7 +11,6 @@ import timm
 import torch
 
 from xtra_timm.io.pictures import content_hash
-from xtra_timm.models.pretrained import DIAGONAL
 
 FOLDER = Path(__file__).parent
 
@@ -34,11 +33,7 @@ def photo_facts(pictures: list[Path]) -> dict[str, Any]:
 
 
 def store(filename: str, state: dict[str, torch.Tensor], models: list[str], provenance: dict[str, Any]) -> None:
-    tensors = {}
-    for key, value in state.items():
-        is_diagonal = value.dim() == 2 and torch.equal(value, value.diagonal().diag()) and "specialists" in provenance
-        tensors[key + DIAGONAL * is_diagonal] = (value.diagonal() if is_diagonal else value).half().contiguous()
-    content = safetensors.torch.save(tensors)
+    content = safetensors.torch.save({key: value.half().contiguous() for key, value in state.items()})
     (FOLDER / filename).write_bytes(content)
     manifest = json.loads((FOLDER / "manifest.json").read_text())
     entry = {"models": models, "sha256": hashlib.sha256(content).hexdigest(), **provenance}

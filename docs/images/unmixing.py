@@ -16,7 +16,7 @@ from xtra_timm.io.discovery import pictures_in
 from xtra_timm.io.pictures import load_picture
 from xtra_timm.training.loop import Trainer
 
-STEPS, TILE, MARGIN = (0, 10, 25, 199), 128, 72
+STEPS, TILE, MARGIN = (0, 25, 100, 499), 128, 72
 
 paths = pictures_in(Path(sys.argv[1]))
 pictures = [ImageOps.fit(load_picture(path), (288, 288)) for path in paths[7 :: len(paths) // 8][:8]]

@@ -50,7 +50,6 @@ def test_keypoints(tmp_path):
 
 def test_parts_scores_the_predictors_labels(tmp_path):
     data, model = read_dataset(write_ade20k(tmp_path)), tiny()
-    model.mixing.proj.weight.data.normal_()
     predictor = PartPredictor(model, 96)
     expected = score_labels(data, lambda sample, _: predictor(sample.path).labels, 8)["nmi"]
     assert expected > 1 and evaluate_parts(model, data, 96)["nmi"] == pytest.approx(expected, abs=0.2)

@@ -79,9 +79,8 @@ def test_the_earlier_tags_state_dict_suits_the_bare_name():
     model.load_state_dict(earlier.state_dict())
     for same in (model, timm.create_model(f"{SMALL}.dinov2_v1", pretrained=True, stage_blocks=(4, 8)).eval()):
         torch.testing.assert_close(same.forward_factors(x), earlier.forward_factors(x), atol=0, rtol=0)
-    for args in ({"stage_blocks": (4, 8)}, {"specialists": 0, "pretrained": True}):
-        with pytest.raises(XtraError, match="name the tag dinov2_v1"):
-            timm.create_model(SMALL, **args)
+    with pytest.raises(XtraError, match="have their own head"):
+        timm.create_model(SMALL, specialists=0, pretrained=True)
     with pytest.raises(XtraError, match="one level, of 8"):
         PartPredictor(earlier, factors=32)
 
@@ -101,7 +100,8 @@ def test_the_shipped_stages_do_not_collapse(size, tag):
 
 
 @torch.no_grad()
-def test_shipped_tokens_see_the_picture(small):
+def test_the_specialists_are_chosen_by_the_picture():
+    small = timm.create_model(f"{SMALL}.dinov2_v3", pretrained=True).eval()
     x = torch.stack([Preprocess.for_model(small, 224).centre(load_picture(file)) for file in FILES])
     levels, out = small.forward_levels(x), small.forward_factors(x)
     assert sum(len(labels.unique()) for labels in levels[1].argmax(dim=1)) >= 8 * len(x)

@@ -54,9 +54,8 @@ def test_the_patches_read_what_the_factors_saw_as_the_model_card_says(pixels, ta
 
 @torch.no_grad()
 def test_the_bare_name_takes_the_head_and_read_out_of_either_checkpoint(joint, pixels):
-    papers = timm.create_model(NAME).eval()
-    assert not papers.hierarchical and not papers.readout.pooled
-    for source, target in ((joint, copy.deepcopy(papers)), (papers, timm.create_model(f"{NAME}.dinov2_v2").eval())):
+    released = timm.create_model(f"{NAME}.dinov2_v2", pretrained=True).eval()
+    for source, target in ((released, timm.create_model(NAME).eval()), (joint, copy.deepcopy(released))):
         target.load_state_dict(source.state_dict())
         torch.testing.assert_close(target.forward_factors(pixels[:1]), source.forward_factors(pixels[:1]))
 
@@ -68,22 +67,23 @@ def test_a_read_out_that_was_asked_for_stays():
 
 
 def test_arguments_that_the_weights_cannot_serve_are_refused():
-    with pytest.raises(XtraError, match="have specialists"):
+    with pytest.raises(XtraError, match="stage_blocks"):
         timm.create_model(NAME, pretrained=True, stage_blocks=(4, 8))
     with pytest.raises(XtraError, match="stream_tokens=5"):
         tiny(stream_tokens=5)
 
 
 @torch.no_grad()
-def test_a_fit_changes_the_parts_and_not_the_features(pictures, tmp_path):
-    source, x = tiny(True, specialists=2, init_values=1.0), torch.randn(2, 3, 32, 48)
-    fitted = fit(pictures, source, FitSettings(factors=5, size=64, steps=2))
+def test_a_fit_changes_the_parts_and_not_the_features(pictures, tmp_path, capsys):
+    source, x = tiny(True, init_values=1.0), torch.randn(2, 3, 32, 48)
+    fitted = fit(pictures, source, FitSettings(size=64, steps=2))
     save_model(fitted, tmp_path / "m")
     loaded = timm.create_model(f"local-dir:{tmp_path / 'm'}", pretrained=True).eval()
-    assert loaded.joint and [maps.shape[1] for maps in loaded.forward_levels(x)] == [20, 10, 5]
+    assert loaded.joint and [maps.shape[1] for maps in loaded.forward_levels(x)] == [32, 16, 8]
     torch.testing.assert_close(loaded.forward_features(x), source.forward_features(x))
-    with pytest.raises(XtraError, match="cannot be fitted"):
-        fit(pictures, tiny(True))
+    assert not torch.allclose(loaded.forward_factors(x).maps, source.forward_factors(x).maps)
+    other = fit(pictures, source, FitSettings(factors=5, size=64, steps=2))
+    assert other.level_sizes == [20, 10, 5] and "features will change" in capsys.readouterr().err
 
 
 @torch.no_grad()

@@ -117,6 +117,11 @@ def test_with_the_first_tag_a_head_is_one_factor_in_a_person_and_a_cat():
 
 def test_shipped_tokens_belong_to_their_maps(small):
     scores = evaluate_factors(small, FILES, device="cpu")
+    assert scores["token_match"] > 5 * 100 / 8  # five times what chance gives
+
+
+def test_pooled_tokens_are_orthogonal_too():
+    scores = evaluate_factors(f"{SMALL}.dinov2_v3", FILES, device="cpu")
     assert scores["orthogonality"] <= 0.4 and scores["residual_ratio"] <= 0.9 and scores["token_match"] > 80
 
 

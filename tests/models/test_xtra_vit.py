@@ -25,7 +25,7 @@ def test_registry():
     for name in names:
         model = timm.create_model(name, device="meta")
         assert model.joint == name.endswith("_joint") and model.factor_schedule == [32, 16, 8]
-        assert model.stage_blocks == ([8, 16] if "large" in name else [12, 12] if name in with_weights else [4, 8])
+        assert model.stage_blocks == ([22, 23] if "large" in name else [10, 11])
     with pytest.raises(TypeError, match="joint"):
         timm.create_model("xtra_vit_tiny_patch16", joint=True)
 
@@ -70,7 +70,7 @@ def test_only_joint_features_read_the_factors(joint):
     [
         ({"num_stages": 0}, [8], []),
         ({"num_stages": 3}, [64, 32, 16, 8], [1, 2, 3]),
-        ({"num_factors": 17}, [68, 34, 17], [1, 2]),
+        ({"num_factors": 17}, [68, 34, 17], [2, 3]),
         ({"factor_schedule": (10, 3), "stage_blocks": (4,)}, [10, 3], [4]),
     ],
 )
@@ -145,7 +145,7 @@ def test_half_precision_trains(joint, dtype, autocast):
 
 
 def test_pooled_tokens_are_orthonormal():
-    assert orthogonality(tiny().forward_factors(torch.randn(2, 3, 128, 128)).factors).max() < 0.1
+    assert orthogonality(tiny(readout="pooled").forward_factors(torch.randn(2, 3, 128, 128)).factors).max() < 0.1
 
 
 @both_modes
@@ -197,7 +197,7 @@ def test_init_after_to_empty(joint):
         tensor.fill_(torch.nan if tensor.is_floating_point() else 7)
     model.init_weights()
     assert all(tensor.isfinite().all() for tensor in model.state_dict().values())
-    assert model.joint_attention == joint and torch.equal(model.aggregations[0].v.weight, torch.eye(32))
+    assert model.joint_attention == joint and torch.equal(model.readout.proj.weight, torch.eye(32))
 
 
 def test_plain_fine_tuning_leaves_the_factors_alone():

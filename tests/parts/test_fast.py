@@ -1,5 +1,6 @@
 """This downloads DINOv2-base."""
 
+import numpy as np
 import timm
 from helpers import PHOTOS
 
@@ -12,7 +13,8 @@ from xtra_timm.parts.named.merging import with_naming
 def test_fast_gives_the_base_models_parts():
     base = timm.create_model(DEFAULT_MODEL, pretrained=True).eval()
     expected, found = (
-        PartPredictor(base, 280, "cpu", fast=fast)(PHOTOS / "astronaut.jpg").labels for fast in (False, True)
+        np.concatenate([parts.labels.ravel() for parts in PartPredictor(base, 280, "cpu", fast=fast)(PHOTOS)])
+        for fast in (False, True)
     )
     assert (found == expected).mean() > 0.8 and (found == expected)[expected > 0].mean() > 0.7
 

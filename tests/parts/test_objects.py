@@ -108,7 +108,7 @@ def test_only_dinov2_has_a_finder(small):
 def test_a_model_that_was_not_made_from_our_weights_loads_none(pictures, monkeypatch):
     for module in (finder, pretrained):
         monkeypatch.setattr(module, "load_factor_file", pytest.fail)
-    model = fit(pictures, "facebook/dinov2-small", FitSettings(factors=3, size=56, steps=1, starts=1))
+    model = fit(pictures, "facebook/dinov2-small", FitSettings(factors=3, size=56, steps=1))
     assert model.pretrained_cfg["license"] == "apache-2.0"
     assert PartPredictor(model, 56, fast=True)(PHOTOS / "cat.jpg").labels.shape == (300, 451)
     with pytest.raises(XtraError, match="Names need"):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import probes
 import pytest
+from earlier_runs import goes_on_in_a_new_run
 import timm
 import torch
 from helpers import TIMM_REPO, correct_labels, needs_timm_scripts, python, write_image_folder
@@ -74,18 +75,14 @@ def test_whole_pickled_models():
         model.train()(probes.pixels(32, 32)).sum().backward()
 
 
-@pytest.mark.parametrize(("run", "longer"), [("pretrain", ["--epochs", 3]), ("vct", ["--steps", 9])])
-def test_a_run_resumes_as_it_would_have(stored, xtra, pictures, run, longer):
-    command = ["pretrain", pictures] if run == "pretrain" else ["vct", "train", "shapes"]
-    assert "Resuming after epoch 1" in xtra(*command, "-o", run, "--config", f"{run}.yaml", "--resume", *longer).err
-    assert probes.losses(Path(run)) == pytest.approx(OUTPUTS[f"{run} losses"], rel=2e-3)
+def test_a_vct_run_resumes_as_it_would_have(stored, xtra):
+    done = xtra("vct", "train", "shapes", "-o", "vct", "--config", "vct.yaml", "--resume", "--steps", 9)
+    assert "Resuming after epoch 1" in done.err
+    assert probes.losses(Path("vct")) == pytest.approx(OUTPUTS["vct losses"], rel=2e-3)
 
 
-def test_a_run_never_gains_the_map_loss(stored, xtra, pictures):
-    for epochs in (2, 3):  # by the second time its files are in today's format
-        done = xtra("pretrain", pictures, "-o", "pretrain", "--config", "pretrain.yaml", "--resume", "--epochs", epochs)
-        assert "goes on without one" in done.err and "loss_maps" not in done.err
-    assert "loss_maps" not in Path("pretrain/log.jsonl").read_text()
+def test_a_run_starts_a_new_one(stored, xtra, refused, pictures):
+    goes_on_in_a_new_run(xtra, refused, pictures)
 
 
 def test_a_run_exports_as_it_did(stored, xtra):

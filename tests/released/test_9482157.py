@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import probes
 import pytest
+from earlier_runs import goes_on_in_a_new_run
 import timm
 import torch
 from helpers import correct_labels, figure, save
@@ -64,10 +65,8 @@ def test_a_state_dict_and_whole_pickled_models():
         assert PartPredictor(each, 32)(RELEASE / "photos" / "cat.png").labels.shape == (64, 96)
 
 
-def test_a_run_resumes_as_it_would_have(stored, xtra, pictures):
-    done = xtra("pretrain", pictures, "-o", "pretrain", "--config", "pretrain.yaml", "--resume", "--epochs", 3)
-    assert "Resuming after epoch 1" in done.err
-    assert probes.losses(Path("pretrain")) == pytest.approx(OUTPUTS["pretrain losses"], rel=2e-3)
+def test_a_run_starts_a_new_one(stored, xtra, refused, pictures):
+    goes_on_in_a_new_run(xtra, refused, pictures)
 
 
 @pytest.mark.parametrize("folder", ["results", "given", "named"])

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import probes
 import pytest
+from earlier_runs import goes_on_in_a_new_run
 import timm
 import torch
 from helpers import SMALL, correct_labels, figure, save
@@ -80,12 +81,9 @@ def test_a_state_dict_and_whole_pickled_models():
         assert PartPredictor(each, 32)(RELEASE / "photos" / "cat.png").labels.shape == (64, 96)
 
 
-def test_a_run_resumes_as_it_would_have_and_can_be_replaced(stored, xtra, pictures):
+def test_a_run_starts_a_new_one_and_can_be_replaced(stored, xtra, refused, pictures):
+    goes_on_in_a_new_run(xtra, refused, pictures)
     command = ("pretrain", pictures, "-o", "pretrain", "--config", "pretrain.yaml")
-    assert "Resuming after epoch 1" in xtra(*command, "--resume", "--epochs", 3).err
-    assert probes.losses(Path("pretrain")) == pytest.approx(OUTPUTS["pretrain losses"], rel=2e-3)
-    shutil.rmtree("pretrain")
-    shutil.copytree(RELEASE / "pretrain", "pretrain")
     xtra(*command, "--overwrite")
     assert visible("pretrain") == visible(RELEASE / "pretrain")
 
@@ -133,19 +131,3 @@ def test_corrections_in_them_are_kept(stored, xtra):
     assert listed == {"cat.png", "more/turned.jpg", "twin.jpg", "twin.png", "new.png"}
 
 
-@pytest.mark.parametrize("init", ["pretrained", "scratch"])
-def test_a_run_on_a_bare_name_keeps_the_labeller_that_it_began_with(xtra, config, pictures, tmp_path, init):
-    """The bare name was dinov2_v2 then. Another tag would pull the run's maps towards other numbers."""
-    recipe = {"teacher": "ema", "size": 32, "batch_size": 8, "workers": 0, "log_interval": 1, "trainable_blocks": 1}
-    recipe |= {"init": init, "head_dim": 8, "head_hidden_dim": 8, "keep_checkpoints": 1}
-    bare = {"model": SMALL} | ({"model_args": probes.TINY | {"specialists": 2}} if init == "scratch" else {})
-    tagged = bare | {"maps_teacher" if init == "scratch" else "model": f"{SMALL}.dinov2_v2"}
-    xtra("pretrain", pictures, "-o", tmp_path / "tagged", "--config", config(**recipe, **tagged), "--epochs", 1)
-    first = probes.losses(tmp_path / "tagged")
-    record = shutil.copytree(tmp_path / "tagged", tmp_path / "bare") / "run.json"
-    as_released = {"format": 2, "first_format": 2, "model": SMALL, "maps_teacher": None}
-    record.write_text(json.dumps(json.loads(record.read_text()) | as_released))
-    for name, names in (("tagged", tagged), ("bare", bare)):
-        xtra("pretrain", pictures, "-o", tmp_path / name, "--config", config(**recipe, **names), "--epochs", 2, "--resume")
-    assert probes.losses(tmp_path / "bare") == pytest.approx(probes.losses(tmp_path / "tagged"), rel=1e-5)
-    assert len(probes.losses(tmp_path / "bare")) > len(first)

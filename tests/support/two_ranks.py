@@ -12,19 +12,25 @@ from timm.optim import create_optimizer_v2
 from torch.nn.parallel import DistributedDataParallel
 
 from xtra_timm.training import ranks
+from xtra_timm.training.labeller import Labeller
 from xtra_timm.training.task import ObjectiveSettings, XtraTask
 from xtra_timm.training.teacher import FrozenTeacher
 
-CASES = [(True, "frozen", False), (False, "frozen", True), (True, "ema", True), (True, "frozen", False, True)]
+CASES = [(True, "frozen", False), (False, "frozen", True), (True, "ema", True), (False, "frozen", False, True)]
 NORMALISATION = {"mean": (0.5,) * 3, "std": (0.5,) * 3}
 
 
-def gradients(joint, teacher, labels, unmixing=False):
-    """Of this process's share of one fixed batch. Softmax assignment, as Gumbel noise differs with the batch."""
+def gradients(joint, teacher, labels, taught=False):
+    """Of this process's share of one fixed batch.
+
+    Gumbel noise differs with the batch. A picture's kin, the part codes and the tokens' negatives are each rank's own.
+    """
     frozen = FrozenTeacher(tiny(seed=1, img_size=48), NORMALISATION) if teacher == "frozen" else None
-    student = tiny(joint, assignment="softmax", num_classes=3, unmixing=unmixing).double().train()
-    settings = ObjectiveSettings(head_hidden_dim=16, head_dim=8)
-    task = XtraTask(student, frozen, settings, F.cross_entropy if labels else None)
+    student = tiny(joint, assignment="softmax", num_classes=3).double().train()
+    settings = ObjectiveSettings(head_hidden_dim=16, head_dim=8, kin=1, summary_weight=0, unmix_weight=0)
+    task = XtraTask(
+        student, frozen, settings, F.cross_entropy if labels else None, Labeller(tiny(seed=2), None) if taught else None
+    )
     if ranks.world_size() > 1:
         task.prepare_distributed([task.device])
     mine = torch.arange(8).chunk(ranks.world_size())[ranks.rank()]

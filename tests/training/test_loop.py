@@ -156,7 +156,7 @@ def test_a_step_of_pretraining_reads_nothing_back(xtra, recipe, pictures, lively
     monkeypatch.setattr(Trainer, "_step", counted)
     config = recipe(model=lively_name, model_args={}, epochs=1, ema_decay=0.9, maps_teacher=None)
     xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", config)
-    assert counts[0] > 0 == counts[1]  # the first step looks at the maps that the student starts with
+    assert counts[0] > 0 == counts[1]  # the first step solves for the part codes
 
 
 def test_a_compiled_run_stores_plain_weights(tmp_path, monkeypatch):

@@ -1,16 +1,17 @@
 """The map loss in training: who labels, what learns, and what the run shows of it."""
 
 import json
+import math
 
 import pytest
 import timm
 import torch
+import torch.nn.functional as F
 from helpers import SMALL, TINY, figure, save, tiny, write_ade20k, write_image_folder
 from PIL import Image
 from timm.optim import create_optimizer_v2
 
-from xtra_timm import XtraError
-from xtra_timm.losses import maps_loss
+from xtra_timm.losses.maps import matching_loss, numbering_loss
 from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.models.loading import open_model
 from xtra_timm.training import student as student_module
@@ -23,29 +24,34 @@ PICTURES = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 def task_for(student, trained=False, **changes):
-    settings = ObjectiveSettings(head_hidden_dim=8, head_dim=8, **changes).for_student(trained)
+    settings = ObjectiveSettings(head_hidden_dim=8, head_dim=8, **changes)
     return XtraTask(student, None, settings, labeller=choose_labeller(student, trained, PICTURES, settings))
 
 
-@pytest.mark.parametrize(("specialists", "levels"), [(0, 1), (2, 3)])
-def test_the_students_own_view_is_labelled_at_every_level(lively_name, specialists, levels):
-    student, labeller, views = (
-        tiny(True, 1, specialists=specialists),
-        open_model(lively_name).model,
-        torch.randn(4, 3, 64, 64),
-    )
-    found = task_for(student, maps_teacher=lively_name)(views, None)["loss_maps"]
-    expected = maps_loss(student.forward_levels(views[2:]), labeller.forward_levels(views[2:])[-levels:])
-    torch.testing.assert_close(found, expected.detach())
+def test_parts_match_whatever_their_numbers_but_only_if_they_keep_them():
+    labels = torch.arange(12).repeat(4, 1) % 3
+    wanted, inside = F.one_hot(labels).mT.float(), torch.ones(4, 12)
+    swapped, two_kinds = torch.stack([each.roll(i // 2, dims=0) for i, each in enumerate(wanted)]), torch.ones(2, 2)
+    assert abs(matching_loss(wanted.flip(1), wanted, inside, torch.ones(4, 4))) < 0.01
+    assert abs(matching_loss(swapped, wanted, inside, torch.block_diag(two_kinds, two_kinds))) < 0.01
+    assert matching_loss(swapped, wanted, inside, torch.ones(4, 4)) == pytest.approx(math.log(2), abs=0.01)
+    assert numbering_loss(wanted, wanted, inside) < 1e-6 < 1 < numbering_loss(wanted.roll(1, 1), wanted, inside)
 
 
-@pytest.mark.parametrize("readout", ["pooled", "stream"])
-def test_a_student_learns_the_labellers_maps(lively_name, readout):
-    student, views = tiny(True, 1, specialists=2, readout=readout, assignment="softmax"), torch.randn(4, 3, 48, 48)
-    task = task_for(student, maps_teacher=lively_name, maps_weight=10).train()
-    before = {key: value.clone() for key, value in task.labeller.state_dict().items()}
+@pytest.mark.parametrize(("joint", "factors"), [(False, 8), (True, 8), (False, 5)])
+def test_a_student_learns_the_labellers_maps(joint, factors):
+    class Colours(torch.nn.Module):
+        """The background is dark, and each other patch is the part of its brightest channel."""
+
+        def forward(self, x, grid):
+            channels = F.adaptive_avg_pool2d(x, grid)
+            return [F.one_hot((1 + channels.argmax(1)) * (channels.amax(1) > 0), 8).movedim(3, 1).float()]
+
+    student = tiny(joint, 1, num_factors=factors)
+    views = F.interpolate(torch.randn(8, 3, 4, 4), scale_factor=16)
+    task = XtraTask(student, None, ObjectiveSettings(distill_weight=0, maps_weight=100), labeller=Colours()).train()
     optimizer, losses = create_optimizer_v2(task.trainable_module, "adamw", 5e-3), []
-    for _ in range(12):
+    for _ in range(60):
         optimizer.zero_grad()
         result = task(views, None)
         result["loss"].backward()
@@ -53,61 +59,47 @@ def test_a_student_learns_the_labellers_maps(lively_name, readout):
         losses.append(float(result["loss_maps"]))
     assert losses[-1] < 0.7 * losses[0]
     assert all(p.grad is not None for p in task.trainable_module.parameters() if p.requires_grad)  # as DDP demands
-    torch.testing.assert_close(task.labeller.state_dict(), before, atol=0, rtol=0)
 
 
-def test_a_trained_student_is_held_to_its_own_start(lively_name):
-    student, views = open_model(lively_name).model, torch.randn(4, 3, 64, 64)
-    task = task_for(student, trained=True).train()
-    terms = ("loss_maps", "loss_patches")
-    assert [float(task(views, None)[term]) for term in terms] == pytest.approx([0, 0], abs=1e-5)
-    student.patch_embed.proj.weight.data.normal_()
-    assert all(task(views, None)[term] > 0.01 for term in terms)
-
-
-def test_an_empty_group_does_not_blow_up_the_gradient(lively_name):
-    student, views = tiny(True, 1, specialists=2, readout="pooled"), torch.randn(4, 3, 64, 64)
-    student.aggregations[1].k.weight.data.zero_()  # the first group takes all
-    assert (student.forward_levels(views)[-1].amax(dim=(2, 3)) == 0).any()
+def test_no_group_is_ever_empty(lively_name):
+    student, views = tiny(True, 1), torch.randn(4, 3, 64, 64)
+    student.aggregations[1].groups.data.zero_()  # the first group takes all that are free
+    assert student.forward_factors(views).assignments[1].sum(dim=2).tolist() == [[1, 9, 1, 1, 1, 1, 1, 1]] * 4
     task_for(student, maps_teacher=lively_name, distill_weight=0)(views, None)["loss"].backward()
     assert torch.nn.utils.get_total_norm([p.grad for p in student.parameters() if p.grad is not None]) < 100
 
 
-def test_the_default_labeller(small, lively_name, capsys):
-    default = ObjectiveSettings()
-    labeller = choose_labeller(tiny(True, in_chans=1), False, {"mean": [0.5], "std": [0.5]}, default)
-    assert torch.equal(labeller.model.mixing.prototypes, small.mixing.prototypes)
-    assert list(labeller(torch.randn(1, 1, 32, 32)).maps) == [32, 16, 8]
-    assert choose_labeller(tiny(True), False, PICTURES, ObjectiveSettings(maps_weight=0)) is None
-    assert not capsys.readouterr().err
-    assert choose_labeller(tiny(True, num_factors=5), False, PICTURES, default) is None
-    assert "There is no map loss" in capsys.readouterr().err
-    with pytest.raises(XtraError, match="xtra fit --factors 5"):
-        choose_labeller(tiny(True, num_factors=5), False, PICTURES, ObjectiveSettings(maps_teacher=lively_name))
+def test_who_labels(lively_name):
+    trained, default = open_model(lively_name).model, ObjectiveSettings()
+    copied = choose_labeller(trained, True, PICTURES, default).model
+    assert copied is not trained and torch.equal(copied.mixing.prototypes, trained.mixing.prototypes)
+    assert choose_labeller(trained, True, PICTURES, ObjectiveSettings(maps_weight=0)) is None
+    assert choose_labeller(tiny(), False, PICTURES, default) is choose_labeller(tiny(), True, PICTURES, default) is None
+    grey = choose_labeller(
+        tiny(in_chans=1), False, {"mean": [0.5], "std": [0.5]}, ObjectiveSettings(maps_teacher=lively_name)
+    )
+    assert [maps.shape[1:] for maps in grey(torch.randn(1, 1, 32, 32), (3, 3))] == [(32, 3, 3), (16, 3, 3), (8, 3, 3)]
 
 
-@pytest.mark.parametrize(
-    ("weights", "blocks"),
-    [
-        ({}, {"readout", "mixing", "aggregations"}),
-        ({"factor_weight": 0, "volume_weight": 0}, {"mixing"}),
-        ({"factor_weight": 0, "volume_weight": 0, "maps_weight": 0}, set()),
-    ],
-)
-def test_factor_matrices_decay_if_a_loss_trains_them(tiny_name, weights, blocks):
+def test_a_released_head_makes_way_for_tokens_that_it_teaches(xtra, recipe, lively_name, pictures, tmp_path):
+    settings = recipe(model=lively_name, model_args={}, maps_teacher=None, min_lr=1e-3, warmup_epochs=0)
+    assert (
+        "New factor tokens take its place" in xtra("pretrain", pictures, "-o", tmp_path / "a", "--config", settings).err
+    )
+    for flags in (("--epochs", 1), ("--resume",)):
+        xtra("pretrain", pictures, "-o", tmp_path / "b", "--config", settings, *flags)
+    whole, resumed = (open_model(tmp_path / name).model for name in "ab")
+    assert whole.has_trained_factors() and "loss_maps" in (tmp_path / "a" / "log.jsonl").read_text()
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+
+def test_only_the_factors_matrices_decay():
     student = tiny()
-    task = task_for(student, maps_teacher=tiny_name, **weights)
-    task.decay_factors()
-    optimizer = create_optimizer_v2(task.trainable_module, "adamw", 1.0, 0.1)
+    optimizer = create_optimizer_v2(task_for(student).trainable_module, "adamw", 1.0, 0.1)
     decayed = {id(p) for group in optimizer.param_groups if group["weight_decay"] for p in group["params"]}
     names = {n for n, p in student.named_parameters() if id(p) in decayed and not n.startswith(("blocks", "patch_"))}
-    assert {name.split(".")[0] for name in names} == blocks
-    assert all(name.endswith(".weight") and student.get_parameter(name).ndim == 2 for name in names)
-    task.train()(torch.randn(4, 3, 64, 64), None)["loss"].backward()
-    matrices = {
-        n: p for n, p in student.named_parameters() if n.startswith(("readout", "mixing", "aggr")) and p.ndim == 2
-    }
-    assert {name.split(".")[0] for name, p in matrices.items() if p.grad.any()} == blocks
+    assert {name.split(".")[0] for name in names} == {"adapters", "mixing", "readout"}
+    assert all(student.get_parameter(name).ndim == 2 for name in names)
 
 
 def test_a_student_from_scratch_has_a_table_of_its_own_grid(xtra, recipe, pictures, tmp_path):
@@ -132,7 +124,7 @@ def test_a_bare_joint_name_starts_from_scratch_even_if_it_has_weights(monkeypatc
 
 def test_the_probe_scores_and_draws_and_changes_nothing(xtra, refused, recipe, pictures, tmp_path):
     run, classes = tmp_path / "run", write_image_folder(tmp_path / "classes", 4)
-    settings = {"epochs": 3, "batch_size": 16, "model_args": TINY | {"specialists": 2}}
+    settings = {"epochs": 3, "batch_size": 16}
     xtra("pretrain", pictures, "-o", tmp_path / "plain", "--config", recipe(**settings))
     command = ("pretrain", pictures, "-o", run, "--config", recipe(probe_epochs=2, **settings), "--probe", classes)
     xtra(*command)

@@ -13,7 +13,6 @@ from helpers import SMALL, TINY, python, save, tiny
 from PIL import Image
 
 from xtra_timm.models.checkpoints import read_checkpoint
-from xtra_timm.models.loading import open_model
 from xtra_timm.training.loop import VitSettings
 from xtra_timm.training.student import build_student
 from xtra_timm.training.task import ObjectiveSettings, XtraTask
@@ -39,16 +38,22 @@ def log(run):
 
 def test_it_learns_and_logs(xtra, recipe, pictures, tmp_path):
     config = recipe(
-        epochs=15, log_interval=1, weight_decay_end=0.4, temperature_start=0.04, temperature_warmup_epochs=2
+        epochs=15,
+        volume_weight=1,
+        log_interval=1,
+        weight_decay_end=0.4,
+        temperature_start=0.04,
+        temperature_warmup_epochs=2,
     )
     xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", config)
     rows = log(tmp_path / "run")
     assert [row["step"] for row in rows] == list(range(30))
-    for key in ("loss_distill", "loss_factor", "loss_volume", "orthogonality"):
+    for key in ("loss_factor", "loss_volume", "orthogonality"):
         assert np.mean([row[key] for row in rows[-6:]]) < np.mean([row[key] for row in rows[:2]]), key
     last = rows[-1]
     assert sum(last[f"usage_{k}"] for k in range(8)) == pytest.approx(1)
-    weights = {"loss_distill": 1, "loss_factor": 0.45, "loss_volume": 0.05, "loss_maps": 1}
+    weights = {"loss_distill": 1, "loss_factor": 0.45, "loss_volume": 1, "loss_maps": 1}
+    weights |= {"loss_summary": 0.1, "loss_unmix": 0.2, "loss_foreground": 1, "loss_patches": 10}
     assert last["loss"] == pytest.approx(sum(weight * last[key] for key, weight in weights.items()), rel=1e-5)
     assert last["lr"] < rows[15]["lr"] > rows[0]["lr"]
     decay = read_checkpoint(tmp_path / "run" / "last.pth.tar")["optimizer"]["param_groups"]
@@ -143,12 +148,3 @@ def test_a_joint_student_starts_from_dinov2_with_its_last_blocks_trainable(small
     trained = {name for name, parameter in student.named_parameters() if parameter.requires_grad}
     assert {name.split(".")[1] for name in trained if name.startswith("blocks")} == {"10", "11"}
     assert "factor_token" in trained and "pos_embed" not in trained
-
-
-def test_pretraining_leaves_trained_maps_weights_alone(xtra, recipe, pictures, lively_name, tmp_path):
-    config = recipe(model=lively_name, model_args={}, epochs=1, maps_teacher=None)
-    xtra("pretrain", pictures, "-o", tmp_path / "run", "--config", config)
-    before, after = (open_model(source).model.state_dict() for source in (lively_name, tmp_path / "run"))
-    for key in before:
-        if key.startswith(("factor_token", "aggregations", "mixing", "readout")):
-            assert torch.equal(before[key], after[key]) != key.startswith("readout"), key

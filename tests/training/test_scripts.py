@@ -2,14 +2,21 @@
 
 import csv
 import json
+import shutil
 
 import pytest
 import timm
 import torch
 from helpers import SMALL, TIMM_REPO, TINY, needs_timm_scripts, python, write_image_folder
 
+from xtra_timm.export import save_model
+from xtra_timm.io.pictures import load_picture
+from xtra_timm.io.preprocess import Preprocess
+from xtra_timm.losses import maps_loss
 from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.models.loading import open_model
+from xtra_timm.parts import FitSettings, fit
+from xtra_timm.parts.fitting import again
 
 MODEL = ["--model", "xtra_vit_tiny_patch16", "--model-kwargs", *(f"{k}={v}" for k, v in TINY.items())]
 COMMON = ["--img-size", 32, "--device", "cpu", "-b", 4]
@@ -90,7 +97,7 @@ def test_fine_tuning_a_trained_model(xtra, lively_name, tiny_name, tmp_path, cap
     caplog.clear()
     hook = [*start, "--xtra-loss", "--xtra-teacher", tiny_name, "--lr", 1e-6, "--experiment", "run"]
     xtra(*hook, "--pretrained")
-    assert "Collapse" not in caplog.text and {"train_loss_maps", "train_loss_patches"} <= summary(tmp_path)[0].keys()
+    assert "Collapse" not in caplog.text and "train_loss_maps" in summary(tmp_path)[0]
     last = tmp_path / "run" / "last.pth.tar"
     assert "began with --pretrained" in xtra(*hook, "--resume", last, code=1).err
 
@@ -98,9 +105,25 @@ def test_fine_tuning_a_trained_model(xtra, lively_name, tiny_name, tmp_path, cap
     released["task_state"] = {"heads": released["task_state"]["heads"]}
     torch.save(released, tmp_path / "old.pth.tar")
     resumed = ["--resume", tmp_path / "old.pth.tar", "--no-resume-opt", "--epochs", 2, "--experiment", "old"]
-    xtra(*hook, "--pretrained", *resumed)
-    assert "goes on without one" in caplog.text and "loss_maps" not in (tmp_path / "old" / "summary.csv").read_text()
-    assert read_checkpoint(tmp_path / "old" / "last.pth.tar")["task_state"]["first_format"] == 1
+    assert "--initial-checkpoint" in xtra(*hook, "--pretrained", *resumed, code=1).err
+
+
+@needs_timm_scripts
+def test_export_teaches_the_tokens_again_after_a_plain_run(xtra, pictures, lively_name, tmp_path, monkeypatch):
+    start, data = fit(pictures, lively_name, FitSettings(size=64, steps=40)), write_image_folder(tmp_path / "data", 8)
+    save_model(start, tmp_path / "start")
+    recipe = "-j 1 --epochs 1 --num-classes 2 --opt adamw --warmup-epochs 0 --lr 0.01 --experiment run --pretrained"
+    flags = ["--model", f"local-dir:{tmp_path / 'start'}", "--data-dir", data, "--output", tmp_path, *recipe.split()]
+    xtra("timm", TIMM_REPO / "train.py", *COMMON, *flags)
+    monkeypatch.setattr(again, "FitSettings", lambda **options: FitSettings(size=64, steps=60, **options))
+    xtra("export", tmp_path / "run", "-o", tmp_path / "kept", "--keep-tokens")
+    assert "Teaching the factor tokens again" in xtra("export", tmp_path / "run", "-o", tmp_path / "taught").err
+    kept, taught = (open_model(tmp_path / name).model for name in ("kept", "taught"))
+    x = torch.stack([Preprocess.for_model(start, 64).centre(load_picture(path)) for path in data.rglob("*.png")])
+    drift = [maps_loss(model.forward_levels(x)[-1:], start.forward_levels(x)[-1:]) for model in (kept, taught)]
+    assert drift[1] < drift[0] and torch.equal(kept(x), taught(x))
+    shutil.rmtree(data)
+    assert "may have drifted" in xtra("export", tmp_path / "run", "-o", tmp_path / "without").err
 
 
 @needs_timm_scripts

@@ -1,18 +1,24 @@
 """Finding parts from random tokens."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import TIMM_REPO, TINY, needs_timm_scripts, save, tiny, write_image_folder
+import yaml
+from helpers import ROOT, TIMM_REPO, TINY, needs_timm_scripts, save, tiny, write_image_folder
 from PIL import Image
 from sklearn.metrics import normalized_mutual_info_score
 
-from xtra_timm import PartPredictor, XtraError
+from xtra_timm import PartPredictor
 from xtra_timm.export import save_model
 from xtra_timm.losses.unmixing import foreground_loss, unmixing_loss
 from xtra_timm.models.checkpoints import read_checkpoint
+from xtra_timm.models.frozen import offered, tree_of
 from xtra_timm.models.loading import open_model
+from xtra_timm.training.codes import PartCodes
+from xtra_timm.training.terms import kin_of
 
 
 def plain_loss(patches, maps, own_share):
@@ -28,25 +34,49 @@ def plain_loss(patches, maps, own_share):
     return sum(losses) / len(unit)
 
 
+def loss_of(patches, maps, own_share):
+    inside, kin = maps.sum(dim=1), torch.ones(len(maps), len(maps)).to(maps)
+    return unmixing_loss(F.normalize(patches, dim=2), maps / inside[:, None].clamp(min=1e-6), inside, kin, own_share)
+
+
 @pytest.mark.parametrize("own_share", [0.0, 0.3, 1.0])
 def test_the_loss_is_eq_3_after_one_scale(own_share):
     patches, maps = torch.randn(3, 20, 8).double() + 1, torch.randn(3, 5, 20).double().softmax(dim=1)[:, 1:]
-    assert unmixing_loss(patches, maps, own_share) == pytest.approx(float(plain_loss(patches, maps, own_share)))
+    assert loss_of(patches, maps, own_share) == pytest.approx(float(plain_loss(patches, maps, own_share)))
 
 
 def test_only_other_pictures_tell_that_parts_swapped_their_numbers():
     labels = torch.arange(12).repeat(4, 1) % 3
     patches, maps = torch.eye(8)[labels] + 0.1 * torch.randn(4, 12, 8), F.one_hot(labels).mT.float()
     swapped = torch.stack([each.roll(i, dims=0) for i, each in enumerate(maps)])
-    assert unmixing_loss(patches, swapped, 1.0) == pytest.approx(float(unmixing_loss(patches, maps, 1.0)))
-    assert unmixing_loss(patches, swapped, 0.0) > unmixing_loss(patches, maps, 0.0) + 0.5
+    assert loss_of(patches, swapped, 1.0) == pytest.approx(float(loss_of(patches, maps, 1.0)))
+    assert loss_of(patches, swapped, 0.0) > loss_of(patches, maps, 0.0) + 0.5
 
 
 def test_an_empty_part_or_picture_has_a_finite_gradient():
     maps = torch.rand(2, 3, 9)
     maps[:, 0], maps[1] = 0, 0
-    unmixing_loss(torch.randn(2, 9, 4), maps.requires_grad_(), 0.2).backward()
+    loss_of(torch.randn(2, 9, 4), maps.requires_grad_(), 0.2).backward()
     assert maps.grad.isfinite().all()
+
+
+def test_part_codes_put_parts_before_species():
+    parts, species, basis = torch.randint(3, (16, 36)), torch.arange(16) % 4, torch.eye(80)
+    spots = 0.5 * basis[parts] + (1 + 0.7 * torch.randn(16, 36, 1)) * basis[10 + species][:, None]
+    patches = F.normalize(spots + 0.01 * torch.randn(16, 36, 80), dim=2)
+    codes = PartCodes(80, 4)
+    found = codes(patches, torch.ones(16, 36), patches.mean(dim=1), (6, 6)).flatten(0, 1)
+
+    def same_part(rows):  # how much more alike two patches are for being of one part
+        cosines, same = rows @ rows.T, parts.flatten()[:, None] == parts.flatten()
+        return cosines[same].mean() - cosines[~same].mean()
+
+    assert same_part(found) > 2 * same_part(patches.flatten(0, 1))
+
+
+def test_kin_are_the_most_alike():
+    kin = kin_of(torch.eye(2)[[0, 1, 0, 1]] + 0.01 * torch.randn(4, 2), 2)
+    assert kin.tolist() == [[1, 0, 1, 0], [0, 1, 0, 1]] * 2
 
 
 def test_the_probe_learns_the_object_and_not_the_centre():
@@ -57,7 +87,7 @@ def test_the_probe_learns_the_object_and_not_the_centre():
     optimizer = torch.optim.Adam([probe], 0.1)
     for _ in range(30):
         optimizer.zero_grad()
-        foreground_loss(patches, probe.expand(16, -1)).backward()
+        foreground_loss(patches, probe)[0].backward()
         optimizer.step()
     assert torch.equal(patches @ probe > 0, on_object.bool())
 
@@ -65,21 +95,27 @@ def test_the_probe_learns_the_object_and_not_the_centre():
 @torch.no_grad()
 @pytest.mark.parametrize("joint", [False, True])
 def test_map_k_is_made_by_token_k(joint):
-    model, x, order = tiny(joint, unmixing=True), torch.randn(2, 3, 64, 64), [0, *(1 + torch.randperm(31)).tolist()]
+    model, x, order = tiny(joint), torch.randn(2, 3, 64, 64), [*range(16), *(16 + torch.randperm(16)).tolist()]
     fine, _, coarse = model.forward_levels(x)
     model.factor_token.copy_(model.factor_token[:, order])
     moved = model.forward_levels(x)
     assert not torch.allclose(moved[0], fine, atol=1e-3)
     torch.testing.assert_close([moved[0], moved[2]], [fine[:, order], coarse])
     torch.testing.assert_close(torch.jit.script(model)(x), model(x))
-    torch.testing.assert_close(model.resume(model.run_front(x), model.stream_start, 4, 4)[2].maps, moved)
+    cached = tree_of(model, offered(model, x[0])).maps
+    torch.testing.assert_close(cached, [level[:1] for level in moved], atol=2e-3, rtol=0)
 
 
-def test_weights_load_only_into_their_own_form():
-    stored, streamed = tiny(specialists=1), tiny(unmixing=True)
-    for model, other in ((stored, streamed), (streamed, stored)):
-        with pytest.raises(XtraError, match="unmixing"):
-            model.load_state_dict(other.state_dict())
+@torch.no_grad()
+@pytest.mark.parametrize("joint", [False, True])
+def test_any_heads_weights_load_into_any_model(joint):
+    heads, x = ({}, {"specialists": 0}, {"specialists": 2}, {"unmixing": True}), torch.randn(1, 3, 32, 32)
+    for stored, built in itertools.permutations(heads, 2):
+        source, model = tiny(joint, 1, **stored), tiny(joint, **built)
+        optimizer = torch.optim.AdamW(model.parameters())
+        model.load_state_dict(source.state_dict())
+        torch.testing.assert_close(model.forward_factors(x), source.forward_factors(x))
+        assert list(map(id, optimizer.param_groups[0]["params"])) == list(map(id, model.parameters()))
 
 
 def small_figure(seed):
@@ -94,15 +130,14 @@ def small_figure(seed):
 @pytest.fixture
 def unmix(xtra, config, tiny_name, tmp_path):
     """The shipped recipe on a random backbone, whose patches tell colours apart."""
-    start = tiny(joint=True, unmixing=True, patch_size=4, init_values=0.01)
+    start = tiny(patch_size=4, init_values=0.01)
     start.pos_embed.data.zero_()
     save_model(start, tmp_path / "start")
     for i in range(32):
         save(small_figure(i)[0], tmp_path / "in" / f"{i}.png")
-    settings = {"model": str(tmp_path / "start"), "train_maps": True, "trainable_blocks": 0, "cache_front": True}
-    settings |= {"teacher": tiny_name, "maps_weight": 0, "distill_weight": 0.002, "patches_weight": 0.3, "size": 64}
-    settings |= {"head_hidden_dim": 16, "head_dim": 8, "batch_size": 8, "lr": 0.01, "warmup_epochs": 0, "drop_path": 0}
-    settings |= {"epochs": 10, "probe_epochs": None, "workers": 0}
+    settings = yaml.safe_load((ROOT / "xtra_timm" / "configs" / "unmix_cpu.yaml").read_text())
+    settings |= {"model": str(tmp_path / "start"), "init": None, "size": 64, "batch_size": 8, "kin": 8, "lr": 0.01}
+    settings |= {"epochs": 20, "steps": None, "warmup_steps": 0}
 
     def run(name, *flags, code=0, **changes):
         recipe = config(**settings | changes)
@@ -130,8 +165,8 @@ def test_a_cached_run_resumes_exactly_and_needs_a_frozen_front(unmix, tmp_path):
     unmix("resumed", "--resume", **flat)
     whole, resumed = (read_checkpoint(tmp_path / name / "last.pth.tar")["state_dict"] for name in ("whole", "resumed"))
     torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
-    assert "at most 2" in unmix("other", trainable_blocks=3, code=1).err
-    assert "frozen teacher" in unmix("other", teacher="ema", code=1).err
+    assert "frozen backbone" in unmix("other", trainable_blocks=3, code=1).err
+    assert "frozen backbone" in unmix("other", distill_weight=1, code=1).err
 
 
 @needs_timm_scripts
@@ -161,8 +196,8 @@ def test_the_hook_unmixes_without_a_labeller(xtra, config, tiny_name, tmp_path):
         "--xtra-config",
         config(head_hidden_dim=8),
     ]
-    pairs = [f"{key}={value}" for key, value in (TINY | {"unmixing": True}).items()]
+    pairs = [f"{key}={value}" for key, value in TINY.items()]
     xtra("timm", TIMM_REPO / "train.py", *flags, "--model-kwargs", *pairs)
     columns = (tmp_path / "run" / "summary.csv").read_text().splitlines()[0]
     assert "loss_foreground" in columns and "loss_maps" not in columns
-    assert open_model(tmp_path / "run").model.unmixing
+    assert open_model(tmp_path / "run").model.has_trained_factors()

@@ -8,6 +8,8 @@ from typing import Any
 from ..errors import XtraError
 from . import label_options, options
 
+TAUGHT_SIZE = 448
+
 
 def register(commands: Any) -> None:
     parser = options.new_command(
@@ -22,7 +24,9 @@ def register(commands: Any) -> None:
     parser.add_argument("--labels", type=Path, metavar="LABELS", help=text)
     label_options.add_to(parser)
     parser.add_argument("--factors", type=options.positive, help="with the background (default: 8)")
-    parser.add_argument("--size", type=options.positive, help="short side (default: 448)")
+    parser.add_argument(
+        "--size", type=options.positive, help="at which pictures are read (default: 224; with --labels, 448)"
+    )
     parser.add_argument("--seed", type=int, help="default: 0")
     parser.add_argument("--max-pictures", type=options.positive, help="sample a larger folder (default: 2000)")
     parser.add_argument("--cache", type=Path, metavar="DIR", help="keep the features here, for later fits")
@@ -38,7 +42,10 @@ def _teach(args: argparse.Namespace, settings: Any) -> tuple[Any, dict[str, Any]
     unused |= {name for name in ("factors", "cache") if getattr(args, name) is not None}
     if unused := unused - {"size", "seed"}:
         raise XtraError(f"{min(unused)} is for a fit without labels. With --labels, the labels give the parts.")
-    chosen = {"size": settings.size, "seed": settings.seed}
+    chosen = {
+        "size": TAUGHT_SIZE if args.size is None and settings.size == FitSettings.size else settings.size,
+        "seed": settings.seed,
+    }
     taught = fit_labels(
         args.folders, args.labels, args.model, device=args.device, **chosen, **label_options.given(args)
     )

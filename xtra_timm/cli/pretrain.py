@@ -13,7 +13,7 @@ def register(commands: Any) -> None:
     parser.add_argument("data", metavar="FOLDER", help="pictures, tar files, or the root for --dataset")
     options.add_model(parser, default=None)
     parser.add_argument("--teacher", help="a DINOv2 repository, a timm model, or ema (default: facebook/dinov2-base)")
-    parser.add_argument("--init", choices=("pretrained", "dinov2", "scratch"), help="default: pretrained if it exists")
+    parser.add_argument("--init", help="pretrained (the default, if it exists), dinov2, scratch, or another model")
     options.add_trainable_blocks(parser)
     parser.add_argument("--dataset", metavar="NAME", help="one of timm's readers, such as wds/ or hfds/USER/NAME")
     parser.add_argument("--probe", metavar="DATA", help="a data set with classes, for a kNN score every few epochs")

@@ -9,8 +9,9 @@ from . import options
 
 EPILOG = """\
 These flags may stand anywhere among ARGS. The script gets the rest.
-  --xtra-loss          add XTRA's losses and the map loss to train.py's loop
-  --xtra-teacher NAME  a DINOv2 repository, a timm model, or ema (default: facebook/dinov2-base)
+  --xtra-loss          train the factor tokens too, so that their parts follow the features
+  --xtra-teacher NAME  also distil CLS from a DINOv2 repository, a timm model, or ema
+                       (default: facebook/dinov2-base, but none when fine-tuning with labels)
   --xtra-no-labels     leave out the classification loss and the validation
   --xtra-config FILE   YAML with the objective's settings
 """
@@ -37,7 +38,7 @@ def _experiment_lock(script: Path, words: list[str]) -> AbstractContextManager[N
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..configs import config_path, load_settings
+    from ..configs import config_path, load_settings, read_values
     from ..training.objective import ObjectiveSettings
     from ..training.scripts import run_hooked, run_script
 
@@ -54,8 +55,9 @@ def run(args: argparse.Namespace) -> None:
             rest[i + 1] = str(config_path(rest[i + 1]))
     if ours.xtra_loss:
         settings = load_settings(ObjectiveSettings, ours.xtra_config, {"teacher": ours.xtra_teacher})
+        asks = ours.xtra_teacher or any(key.startswith(("teacher", "distill")) for key in read_values(ours.xtra_config))
         with _experiment_lock(args.script, rest):
-            run_hooked(args.script, rest, settings, use_labels=not ours.xtra_no_labels)
+            run_hooked(args.script, rest, settings, not ours.xtra_no_labels, bool(asks))
     elif any(vars(ours).values()):
         parser.error("the other --xtra flags need --xtra-loss")
     else:

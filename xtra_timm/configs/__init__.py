@@ -26,7 +26,7 @@ def config_path(name: str | Path) -> Path:
     raise XtraError(f"No such config file: {name}. The shipped ones are {', '.join(sorted(shipped))}.")
 
 
-def _read_values(config: str | Path | None) -> dict[str, Any]:
+def read_values(config: str | Path | None) -> dict[str, Any]:
     values = None if config is None else read_yaml(config_path(config))
     if not isinstance(values, dict | None):
         raise XtraError(f"{config} must hold lines of the form 'key: value'.")
@@ -58,7 +58,7 @@ def load_settings(kind: type[Settings], config: str | Path | None, overrides: Ma
     """Fill a `Checked` dataclass from its defaults, then a config file, then the overrides that are not None."""
     known = [field.name for field in dataclasses.fields(kind)]
     flags = {key: value for key, value in overrides.items() if value is not None}
-    values = _let_flags_win(_read_values(config), flags, known)
+    values = _let_flags_win(read_values(config), flags, known)
     for key in values:
         if key not in known:
             raise XtraError(f"Unknown setting {key!r} in {config}.{nearest(key, known)}")

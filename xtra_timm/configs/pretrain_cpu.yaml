@@ -1,9 +1,10 @@
-# A small joint student from scratch with the paper's objective read literally, on a CPU: `xtra pretrain --config pretrain_cpu`.
+# A small joint student from scratch, on a CPU: `xtra pretrain --config pretrain_cpu`.
 model: xtra_vit_tiny_patch16_joint
 model_args: {depth: 6}
 teacher: facebook/dinov2-small
 teacher_size: 70
-maps_weight: 0
+unmix_weight: 0.45
+patches_weight: 0
 size: 64
 head_hidden_dim: 512
 epochs: 5

@@ -1,6 +1,5 @@
 # The paper's schedule and weights (Table 10), with Eq. 3 and Eq. 4 in the form that finds parts.
 model: xtra_vit_base_patch16_joint
-model_args: {unmixing: true}
 init: scratch
 teacher: facebook/dinov2-base
 size: 224
@@ -18,7 +17,8 @@ temperature: 0.1
 distill_weight: 1.0
 factor_weight: 0.45
 volume_weight: 0.05
-maps_weight: 0  # the paper has no map loss
+unmix_weight: 0.45
+patches_weight: 0
 amp: bfloat16
 workers: 10
 log_interval: 50

@@ -1,27 +1,21 @@
-# Parts from random tokens on plain DINOv2-small, for 100 to 400 pictures of one kind of object, in minutes on a CPU.
-model: xtra_vit_small_patch16_joint
-model_args: {unmixing: true}
+# Parts from random tokens on plain DINOv2-small, with no teacher of parts, in minutes on a CPU.
+model: xtra_vit_small_patch16.dinov2_v4
 init: dinov2
 trainable_blocks: 0
 cache_front: true
-teacher: facebook/dinov2-small
-teacher_size: 56
-maps_weight: 0
-distill_weight: 0.002
-factor_weight: 0.45
-volume_weight: 0.05
-patches_weight: 0.3
-head_hidden_dim: 256
-head_dim: 64
+distill_weight: 0  # a frozen CLS has nothing to learn
+unmix_weight: 1
 size: 224
-steps: 200
-batch_size: 8
-lr: 5.0e-3
+epochs: 1000
+steps: 500
+batch_size: 18
+optimizer: muon
+lr: 4.0e-3
 warmup_epochs: 0
-warmup_steps: 5
-weight_decay: 0
-clip_grad: 0.03  # the first steps' large gradients would otherwise slow Adam for the whole run
+warmup_steps: 40
+weight_decay: 0.1
+clip_grad: 1.0
 drop_path: 0
-probe_epochs: 1
+probe_epochs: null
 keep_checkpoints: 1
 workers: 0

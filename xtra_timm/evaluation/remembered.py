@@ -14,7 +14,7 @@ NAMES = ("cls", "patches", "stream", "hidden")
 def remember_passes(predictor: PartPredictor, cache: Path) -> PartPredictor:
     """In half precision, by the backbone's weights and its input. So a fit or a lesson reuses those of its source."""
     encoder, store, run = predictor.encoder, Store(cache), predictor.encoder.run
-    key = cache_key(predictor.model, encoder.preprocess, backbone_only=True, also="factor_token")
+    key = cache_key(predictor.model, encoder.preprocess, backbone_only=True, stream=True)
 
     def remembered(pixels: Tensor) -> list[Tensor]:
         name = f"passes-{key}-{predictor.precision}{'-fast' * encoder.fast}/{digest_of(pixels)}"

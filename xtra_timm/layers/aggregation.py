@@ -42,12 +42,6 @@ def mean_members(assignment: Tensor, tokens: Tensor) -> Tensor:
     return (assignment @ tokens) / assignment.sum(dim=2, keepdim=True).clamp(min=1.0)
 
 
-def with_background_group(assignment: Tensor) -> Tensor:
-    """From `[B, G, M]` to `[B, 1 + G, 1 + M]`, where a first token has a first group to itself."""
-    first = F.pad(torch.ones_like(assignment[:, :1, :1]), [0, assignment.shape[2]])
-    return torch.cat([first, F.pad(assignment, [1, 0])], dim=1)
-
-
 class AggregationBlock(nn.Module):
     """Merge any number of tokens into `num_groups` tokens.
 
@@ -105,13 +99,19 @@ class AggregationBlock(nn.Module):
         queries = self.q(self.norm_groups(self.groups)) * self.scale
         return queries @ self.k(self.norm_tokens(x)).transpose(1, 2)
 
-    def forward(self, x: Tensor, background: bool = False) -> Aggregated:
-        """Merge the tokens `[B, M, D]`. With `background`, the first token has the first group to itself."""
-        logits = self.logits(x)
-        if background:
-            weights = with_background_group(
-                assign(logits[:, 1:, 1:], self.tau, self.noisy and self.training, self.hard)
-            )
-        else:
-            weights = assign(logits, self.tau, self.noisy and self.training, self.hard)
+    def assignment(self, x: Tensor, anchors: int = 0) -> Tensor:
+        """`[B, G, M]`. Each of the first `anchors` tokens stays in the group of its number.
+
+        With any, group 0 is the background's, and takes no other token. With G of them, no group can be left empty.
+        """
+        logits, noisy = self.logits(x), self.noisy and self.training
+        if anchors == 0:
+            return assign(logits, self.tau, noisy, self.hard)
+        free = F.pad(assign(logits[:, 1:, anchors:], self.tau, noisy, self.hard), [0, 0, 1, 0])
+        own = torch.diag_embed(torch.ones_like(free[:, :, 0]))[:, :, :anchors]
+        return torch.cat([own, free], dim=2)
+
+    def forward(self, x: Tensor, anchors: int = 0) -> Aggregated:
+        """Merge the tokens `[B, M, D]` by their `assignment`."""
+        weights = self.assignment(x, anchors)
         return Aggregated(self.groups + self.proj(self.v(mean_members(weights, x))), weights)

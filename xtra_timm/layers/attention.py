@@ -101,6 +101,14 @@ class OneWayBlock(Block):
         beside.tokens[0] = torch.addcmul(tokens, update, kept)
         return torch.addcmul(x, self.ls2(self.mlp(self.norm2(x))), kept)
 
+    def read(self, tokens: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """The factor tokens' way through the block, given the sequence's keys and values `[B, heads, N, head_dim]`."""
+        attn = self.attn
+        q, k, v = attn._split_heads(attn.qkv(self.norm1(tokens)))
+        read = attn._attend(q, torch.cat([keys, k], dim=2), torch.cat([values, v], dim=2), False)
+        tokens = tokens + self.ls1(attn.proj(attn.norm(read)))
+        return tokens + self.ls2(self.mlp(self.norm2(tokens)))
+
 
 def _is_as_built(block: Any) -> bool:
     """Whether a block and its attention are ours, with their own `forward`, and so take `beside`."""

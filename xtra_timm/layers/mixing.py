@@ -1,4 +1,4 @@
-"""The head of models without specialists: from patch tokens alone to the weights w of Eq. 1, the part maps."""
+"""Smoothing scores over a picture, and the head of dinov2_v1."""
 
 import math
 from typing import Any

@@ -27,11 +27,6 @@ def presence(maps: Tensor) -> Tensor:
     return (4 * count * won.float().mean(dim=[2, 3])).clamp(max=1.0).to(maps.dtype)
 
 
-def default_readout(joint: bool, specialists: int) -> str:
-    """The paper's architecture has the paper's read-out."""
-    return "stream" if joint and not specialists else "pooled"
-
-
 class FactorReadout(nn.Module):
     """A projection of the stream ("stream"), or that added to the patches pooled by the maps ("pooled").
 

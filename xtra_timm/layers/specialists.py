@@ -1,4 +1,4 @@
-"""The head in which the factor tokens make the maps, and the stages' assignments make a tree of them."""
+"""The head of dinov2_v2 and dinov2_v3."""
 
 import math
 from typing import Any
@@ -9,8 +9,6 @@ from timm.layers import trunc_normal_
 from torch import Tensor, nn
 
 from .mixing import smoothed, with_background
-
-OBJECT_GAIN = 10.0  # from a probe's range of -1 to 1, to logits
 
 
 class SpecialistHead(nn.Module):
@@ -87,6 +85,12 @@ class SpecialistHead(nn.Module):
         return [level.unflatten(2, (rows, columns)) for level in levels]
 
 
+def _share_out(maps: Tensor, assignment: Tensor, lead: Tensor, filled: Tensor) -> Tensor:
+    """Divide each group's map `[B, G, N]` among its `filled` members, by a softmax of their `lead` `[B, M, N]`."""
+    weights = (7 * torch.tanh(lead / 7)).exp() * filled  # bounded, so that sums fit in half precision
+    return weights * (assignment.transpose(1, 2) @ (maps / (assignment @ weights).float().clamp(min=1e-4))).float()
+
+
 def top_down(finest: Tensor, assignments: list[Tensor]) -> Tensor:
     """The finest maps `[B, M, N]`, from their scores. The last level shares out each patch, and then each finer one."""
     scores, filled = [finest], [torch.ones_like(finest[:, :, :1])]  # a group may be left without members
@@ -98,13 +102,6 @@ def top_down(finest: Tensor, assignments: list[Tensor]) -> Tensor:
     maps = with_background(scores[-1][:, :1], scores[-1][:, 1:] - 1e3 * (1 - filled[-1][:, 1:]))
     for step in range(len(assignments)):
         stage = len(assignments) - 1 - step
-        maps = _share_out(maps, assignments[stage].float(), scores[stage], scores[stage + 1], filled[stage])
+        lead = scores[stage] - assignments[stage].float().transpose(1, 2) @ scores[stage + 1]
+        maps = _share_out(maps, assignments[stage].float(), lead, filled[stage])
     return maps
-
-
-def _share_out(maps: Tensor, assignment: Tensor, scores: Tensor, group_scores: Tensor, filled: Tensor) -> Tensor:
-    """Divide each group's map `[B, G, N]` among its members, by a softmax of their scores `[B, M, N]`."""
-    to_members = assignment.transpose(1, 2)
-    lead = scores - to_members @ group_scores
-    weights = (7 * torch.tanh(lead / 7)).exp() * filled  # bounded, so that sums fit in half precision
-    return weights * (to_members @ (maps / (assignment @ weights).float().clamp(min=1e-4))).float()

@@ -1,4 +1,4 @@
-"""The map loss, which the paper lacks: Eq. 3 rewards fitting each picture, and only this ties a factor to a part."""
+"""Learning another model's maps, which the paper does not do."""
 
 from collections.abc import Sequence
 
@@ -32,3 +32,35 @@ def maps_loss(student: Sequence[Tensor], teacher: Sequence[Tensor], smoothing: f
             own, wanted = ((1 - smoothing) * side + smoothing / maps.shape[1] for side in (widen(maps), target))
             divergences.append(F.kl_div(own.log(), wanted, reduction="none").sum(dim=1).mean())
         return torch.stack(divergences).mean()
+
+
+def on_object(maps: Tensor) -> Tensor:
+    """`[B, N]`, from maps `[B, K, h, w]`: above a half where a part beats the background."""
+    maps = widen(maps).flatten(2)
+    best = maps[:, 1:].amax(dim=1)
+    return best / (best + maps[:, 0]).clamp(min=1e-9)
+
+
+def part_shares(maps: Tensor) -> Tensor:
+    """`[B, K - 1, N]`: each part's share of a patch, if that were on the object."""
+    parts = widen(maps).flatten(2)[:, 1:] + 1e-9
+    return parts / parts.sum(dim=1, keepdim=True)
+
+
+def numbering_loss(shares: Tensor, wanted: Tensor, inside: Tensor) -> Tensor:
+    """The divergence of `part_shares` from a teacher's, where the patches `[B, N]` are on the object."""
+    return (inside * F.kl_div((shares + 1e-3).log(), wanted + 1e-3, reduction="none").sum(dim=1)).mean()
+
+
+def matching_loss(shares: Tensor, wanted: Tensor, inside: Tensor, kin: Tensor) -> Tensor:
+    """How badly the student's parts predict the teacher's, whatever their numbers, and however many each has.
+
+    The table from the one to the other is counted anew for each picture, over its `kin`. So a part must keep its
+    number within a kind of object, but is free between kinds. The arguments are as in `unmixing_loss`.
+    """
+    with no_autocast(shares):
+        wanted = inside[:, None] * wanted.square() / wanted.square().sum(dim=1, keepdim=True)
+        counts = wanted @ shares.detach().mT
+        table = (kin @ counts.flatten(1)).view_as(counts) + 1e-3
+        predicted = (table / table.sum(dim=1, keepdim=True)) @ shares
+        return -(wanted * (predicted + 1e-3).log()).sum(dim=1).mean()

@@ -19,10 +19,11 @@ from .pretrained import check_state
 from .recorded_args import model_args, with_paths_from
 from .xtra_vit import XtraVisionTransformer
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 LAST = "last.pth.tar"
 BEST = "model_best.pth.tar"
 KEPT_CFG = ("input_size", "mean", "std", "crop_pct", "interpolation", "license")
+TRAIN_PY = "timm's train.py"
 MADE_BY = {"pretrain": "xtra pretrain", "vct": "xtra vct train"}
 
 
@@ -48,7 +49,7 @@ def describe_model(model: Any) -> dict[str, Any]:
     """Plain values from which `rebuild_model` makes the same architecture, wherever its first weights came from."""
     cfg = model.pretrained_cfg
     data = {key: cfg[key] for key in KEPT_CFG if key in cfg}
-    return {"architecture": cfg["architecture"], "args": model_args(model), "data": data}
+    return {"architecture": cfg["architecture"], "args": model_args(model), "data": data, "format": FORMAT_VERSION}
 
 
 def rebuild_model(description: dict[str, Any], **args: Any) -> Any:
@@ -76,7 +77,7 @@ def _rebuild_from_train_py(flags: argparse.Namespace, args: dict[str, Any]) -> A
     channels = given.get("in_chans") or (given.get("input_size") or [None])[0]
     options = {"num_classes": given.get("num_classes"), "global_pool": given.get("gp"), "in_chans": channels}
     try:
-        model = timm.create_model(flags.model, **options | stored.train_py_args(given.get("model_kwargs") or {}) | args)
+        model = timm.create_model(flags.model, **options | (given.get("model_kwargs") or {}) | args)
     except (RuntimeError, FileNotFoundError) as error:
         raise XtraError(f"Cannot rebuild {flags.model}, which the run started from: {first_line(error)}") from error
     data = resolve_data_config(given, model=model)
@@ -113,7 +114,7 @@ def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str,
     for warning in getattr(checkpoint["args"], "xtra_warnings", []):
         warn(f"{path} was saved with this warning. {warning}")
     which = "EMA weights" if ema else "raw weights" + " (not the EMA ones)" * ("state_dict_ema" in checkpoint)
-    provenance = {"made_by": MADE_BY[ours["job"]] if ours else "timm's train.py"}
+    provenance = {"made_by": MADE_BY[ours["job"]] if ours else TRAIN_PY}
     provenance["weights"] = f"{which} of {path.name}, after epoch {checkpoint.get('epoch', 0) + 1}"
     if ours and "teacher" in ours:
         provenance["teacher"] = ours["teacher"]

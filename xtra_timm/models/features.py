@@ -23,6 +23,7 @@ from .loading import ModelSource, open_model
 from .xtra_vit import XtraVisionTransformer, is_factor_key
 
 VERSION = 1  # raise it when loading or preprocessing changes
+STREAM_PREFIXES = ("factor_token", "adapters.", "aggregations.")
 Entry = dict[str, Tensor]
 
 
@@ -30,16 +31,14 @@ def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
     return Path(given or os.environ.get("XTRA_CACHE") or platformdirs.user_cache_dir("xtra-timm"))
 
 
-def cache_key(model: XtraVisionTransformer, preprocess: Preprocess, backbone_only: bool, also: str = "") -> str:
-    """With `backbone_only`, models share a key unless they differ in `also` or in weights that reach the patches."""
-
-    def reaches_patches(name: str) -> bool:
-        if not is_factor_key(name):
-            return True
-        return model.joint and (name == "factor_token" or not model.hierarchical)
+def cache_key(model: XtraVisionTransformer, preprocess: Preprocess, backbone_only: bool, stream: bool = False) -> str:
+    """With `backbone_only`, models share a key unless they differ in weights that reach the patches or the `stream`."""
 
     def matters(name: str) -> bool:
-        return not name.startswith("head.") and (not backbone_only or name == also or reaches_patches(name))
+        if name.startswith("head."):
+            return False
+        reaches = name.startswith(STREAM_PREFIXES) and (stream or model.joint)
+        return not backbone_only or not is_factor_key(name) or reaches
 
     digest = hashlib.sha256(f"{VERSION} {fingerprint(model, matters)} {preprocess}".encode()).hexdigest()
     return f"{preprocess.size}-{digest[:24]}"
@@ -126,7 +125,7 @@ class ContextCache:
     def __init__(self, store: Store | Path, model: XtraVisionTransformer, size: int) -> None:
         self.model, self.preprocess = model, Preprocess.for_model(model, size)
         self.patches = patch_cache(store, model, size)
-        self.streams = f"streams-{cache_key(model, self.preprocess, backbone_only=True, also='factor_token')}"
+        self.streams = f"streams-{cache_key(model, self.preprocess, backbone_only=True, stream=True)}"
 
     def stream(self, picture: Path) -> Tensor:
         """One pass of the model gives this and the patches, so ask for it first."""
@@ -141,11 +140,9 @@ class ContextCache:
         return store.get(name.replace(self.patches.key, self.streams), compute)["stream"]
 
     def context(self, picture: Path) -> tuple[Tensor, Tensor]:
-        """The arguments of `tree_from`, for a batch of one. The stream is skipped where it cannot change the maps."""
-        model, like = self.model, self.model.factor_token
-        routed = model.hierarchical and (model.unmixing or len(model.mixing.prototypes) > 1)
-        count = model.factor_schedule[0 if model.hierarchical else -1]
-        stream = self.stream(picture)[None].to(like) if routed else like.new_zeros(1, count, model.embed_dim)
+        """The arguments of `tree_from`, for a batch of one."""
+        like = self.model.factor_token
+        stream = self.stream(picture)[None].to(like)
         return self.patches[picture]["patches"][None].to(like), stream
 
 

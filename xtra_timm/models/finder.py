@@ -12,7 +12,6 @@ from torch import Tensor
 from ..layers.objects import ObjectFinder
 from ..layers.vocabulary import Vocabulary
 from .pretrained import load_factor_file, shipped_facts
-from .schedule import STREAM_BLOCKS
 from .stored import NON_COMMERCIAL
 from .xtra_vit import XtraVisionTransformer
 
@@ -51,7 +50,7 @@ def vocabulary_for(model: XtraVisionTransformer) -> Vocabulary | None:
 
 
 def tap_block(model: XtraVisionTransformer) -> int:
-    return max(1, len(model.blocks) - STREAM_BLOCKS)
+    return max(1, len(model.blocks) - 2)
 
 
 def forward_tapped(model: XtraVisionTransformer, pixels: Tensor) -> list[Tensor]:

@@ -37,7 +37,7 @@ def fingerprint(
     """A hash of what decides a model's outputs: its layers, its settings, and the tensors that `include` takes."""
     digest = hashlib.sha256()
     for name, module in model.named_modules():
-        if name and include(name + ".") and name != "aggregations":
+        if name and include(name + ".") and name not in ("aggregations", "adapters"):
             settings = [getattr(module, key, None) for key in SETTINGS]
             digest.update(f"{name} {describe(name, module)} {settings}{getattr(module, 'spec', '')}".encode())
     stages = model.stage_blocks if include("aggregations.") else None

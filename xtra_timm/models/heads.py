@@ -1,28 +1,28 @@
 """Giving a model the head, the final norm and the position table that a checkpoint was saved with.
 
 A bare name such as `xtra_vit_base_patch16` stands for the newest tag, whose head need not be the one that a stored
-`state_dict` has. The two heads name their parameters alike, so the checkpoint's shapes decide.
+`state_dict` has. The checkpoint's keys and shapes decide.
 """
 
 import copy
+import gc
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from timm.layers import trunc_normal_
 from torch import Tensor, nn
 
-from ..errors import XtraError
-from ..layers.mixing import MixingHead
-from ..layers.readout import default_readout
-from ..layers.specialists import SpecialistHead
 from .recorded_args import record_args
-from .schedule import stream_plan
+from .released import class_for
 
 DINOV2_GRID = (37, 37)
 
 
-def _specialists(prototypes: Tensor) -> int:
+def _specialists(prototypes: Tensor | None) -> int | None:
+    if prototypes is None:
+        return None
     return len(prototypes) if prototypes.dim() == 3 else 0
 
 
@@ -59,34 +59,43 @@ def match_head(model: Any, state: Mapping[str, Any], prefix: str = "") -> None:
     """Change the model in place, if its head is not the checkpoint's. The new head's values are still to be loaded."""
     _match_norm(model, state, prefix)
     _match_positions(model, state.get(prefix + "pos_embed"))
-    stored = state.get(prefix + "mixing.prototypes")
-    if stored is not None and (prefix + "mixing.from_stream" in state) != model.unmixing:
-        wanted = "without unmixing" if model.unmixing else "with unmixing=True"
-        raise XtraError(f"These weights are for a model {wanted}, so create it in that way.")
-    if stored is None or model.mixing is None or _specialists(stored) == _specialists(model.mixing.prototypes):
+    tokens, prototypes = state.get(prefix + "factor_token"), state.get(prefix + "mixing.prototypes")
+    if model.mixing is None or tokens is None or tokens.shape != model.factor_token.shape:
+        return  # the checkpoint is for another model, as loading will say
+    if prototypes is None and prefix + "mixing.fc1.weight" not in state:
         return
-    fitting_rows = model.factor_schedule[0] if _specialists(stored) else model.factor_schedule[-1] - 1
-    if stored.dim() >= 2 and stored.shape[-2] == fitting_rows:  # otherwise it is for another model, as loading will say
-        set_head(model, _specialists(stored))
+    wanted = _specialists(prototypes), prefix + "mixing.from_stream" in state
+    if wanted != (_specialists(getattr(model.mixing, "prototypes", None)), model.head_args["unmixing"]):
+        set_head(model, *wanted)
 
 
-def set_head(model: Any, specialists: int) -> None:
-    """Give the model an untrained head with so many specialists."""
-    old = model.mixing
-    plan = stream_plan(len(model.blocks), model.factor_schedule, specialists, None)
-    head = (
-        SpecialistHead(model.embed_dim, model.factor_schedule[0], specialists, model.unmixing)
-        if specialists
-        else MixingHead(model.embed_dim, model.factor_schedule[-1])
-    ).to(old.prototypes)  # made on the CPU, whose generator a seed has set
-    # The parameters stay the same objects, because an optimiser may already hold them.
-    for name, parameter in old.named_parameters():
-        owner, _, leaf = name.rpartition(".")
-        parameter.data, parameter.grad = head.get_parameter(name).data, None
-        setattr(head.get_submodule(owner), leaf, parameter)
-    model.mixing = head.train(old.training)
-    model.hierarchical = specialists > 0
-    if model.readout_is_default:
-        model.readout.set_kind(default_readout(model.joint, specialists))
-    model.stream_start, model.stage_blocks = plan
-    record_args(model, specialists=specialists, stage_blocks=None)
+def _update_optimisers(model: nn.Module, old: Mapping[str, Tensor]) -> None:
+    """timm's train.py makes its optimiser before it resumes. That must then hold the new head."""
+    names = {id(parameter): name for name, parameter in old.items()}
+    new = dict(model.named_parameters())
+    order = {id(parameter): place for place, parameter in enumerate(new.values())}
+    gone = {key for key in names if key not in order}
+
+    def block_of(name: str) -> str:
+        return name.split(".")[1] if name.startswith("aggregations.") else "head"
+
+    for optimiser in (each for each in gc.get_objects() if issubclass(type(each), torch.optim.Optimizer)):
+        for group in getattr(optimiser, "param_groups", []):
+            if blocks := {block_of(names[id(each)]) for each in group["params"] if id(each) in gone}:
+                kept = [each for each in group["params"] if id(each) not in gone]
+                added = [each for name, each in new.items() if id(each) not in names and block_of(name) in blocks]
+                group["params"][:] = sorted(kept + added, key=lambda each: order.get(id(each), len(order)))
+
+
+def set_head(model: Any, specialists: int | None, unmixing: bool = False) -> None:
+    """Give the model an untrained head: today's, or with `specialists` a released one."""
+    old, like = dict(model.named_parameters()), model.factor_token
+    model.head_args |= {"specialists": specialists, "unmixing": unmixing}
+    model.head_args |= {"stage_blocks": None} if specialists else {}
+    model.__class__ = class_for(specialists, unmixing)
+    model.build_head({"device": "cpu"})  # whose generator a seed has set
+    for module in (model.adapters, model.aggregations, model.mixing):
+        module.to(like).train(model.training).requires_grad_(like.requires_grad)
+    model.init_factors()
+    record_args(model, specialists=specialists, unmixing=unmixing, stage_blocks=model.head_args["stage_blocks"])
+    _update_optimisers(model, old)

@@ -33,7 +33,7 @@ class Intermediates(VisionTransformer):
         if self.pools_factors and not intermediates_only:
             depth = len(self.blocks)  # the final features include the factors, which need every stage
         grid = self._patchify(x)
-        tokens, stream, _, tapped = self._run_blocks(self._embed(grid), self._needs_stream(), taps, depth)
+        tokens, stream, made, tapped = self._run_blocks(self._embed(grid), self._needs_stream(), taps, depth)
         if not torch.jit.is_scripting():
             tapped[-1] = self._touch_factors(tapped[-1])
         if norm:
@@ -43,10 +43,10 @@ class Intermediates(VisionTransformer):
         if output_fmt == "NCHW":
             features = [y.transpose(1, 2).unflatten(2, (grid.shape[1], grid.shape[2])).contiguous() for y in features]
         if torch.jit.is_scripting():
-            return features if intermediates_only else (self._finish(tokens, stream, grid), features)
+            return features if intermediates_only else (self._finish(tokens, stream, made, grid), features)
         else:
             with_prefixes = return_prefix_tokens and self.num_lead_tokens > 0
-            final = None if intermediates_only else self._finish(tokens, stream, grid)
+            final = None if intermediates_only else self._finish(tokens, stream, made, grid)
             return _pack_intermediates(final, features, prefixes if with_prefixes else None, output_dict)
 
     def prune_intermediate_layers(
@@ -60,6 +60,7 @@ class Intermediates(VisionTransformer):
         if prune_head or len(self.blocks) < depth:
             stages = sum(count < len(self.blocks) for count in self.stage_blocks) if self.joint else 0
             del self.aggregations[stages:]
+            del self.adapters[max(0, len(self.blocks) - self.stream_start) if self.joint else 0 :]
             for name in ("mixing", "naming", "readout"):
                 setattr(self, name, None)
         return taken

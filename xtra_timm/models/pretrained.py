@@ -61,16 +61,16 @@ def load_factor_file(name: str) -> dict[str, Tensor]:
     }
 
 
-def with_factors(backbone: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def with_factors(backbone: Mapping[str, Tensor], stored: Mapping[str, Tensor], joint: bool) -> dict[str, Tensor]:
     """A whole state, from DINOv2's and a weight file's.
 
-    A joint model's file also changes matrices of the backbone: each by the product of two thin ones, which are stored
-    under its key with ".up" and ".down" added.
+    The file of a joint dinov2_v2 or dinov2_v3 also changes matrices of the backbone: each by the product of two thin
+    ones, which are stored under its key with ".up" and ".down" added.
     """
     changed = [key.removesuffix(UP) for key in stored if key.endswith(UP)]
     state = dict(backbone) | {key: value for key, value in stored.items() if is_factor_key(key)}
     state |= {key: backbone[key] + stored[key + UP] @ stored[key + DOWN] for key in changed}
-    return state | {"joint_attention": stored["factor_token"].new_tensor(bool(changed)).long()}
+    return state | {"joint_attention": stored["factor_token"].new_tensor(joint).long()}
 
 
 def _some(keys: list[str]) -> str:
@@ -101,7 +101,8 @@ def checkpoint_filter_fn(state: Mapping[str, Tensor], model: XtraVisionTransform
     """
     if is_dinov2(state):
         cfg = model.pretrained_cfg
-        state = with_factors(to_timm_keys(state), load_factor_file(f"{cfg['architecture']}.{cfg.get('tag')}"))
+        stored = load_factor_file(f"{cfg['architecture']}.{cfg.get('tag')}")
+        state = with_factors(to_timm_keys(state), stored, model.joint)
     state = adapt_patch_size(state, model)
     match_head(model, state)
     # A new classifier may come with a new pooling, whose layers then start untrained, as in timm.

@@ -6,8 +6,7 @@ from itertools import pairwise
 from ..errors import XtraError
 
 MAX_STAGES = 3
-MAX_SPECIALISTS = 256
-STREAM_BLOCKS = 2  # that the tokens pass through under specialists; stored weights depend on it
+STREAM_BLOCKS = 3  # the fewest that the tokens pass through
 
 
 def resolve_schedule(
@@ -39,18 +38,16 @@ def even_stages(depth: int, stages: int) -> list[int]:
     return [depth * (i + 1) // (stages + 1) for i in range(stages)]
 
 
-def stream_plan(
-    depth: int, counts: Sequence[int], specialists: int, stage_blocks: Sequence[int] | None
-) -> tuple[int, list[int]]:
-    """The number of blocks before the factor tokens enter, and before each stage."""
-    stages = len(counts) - 1
-    if not 0 <= specialists <= MAX_SPECIALISTS:
-        raise XtraError(f"There are 0 to {MAX_SPECIALISTS} specialists; got {specialists}.")
-    if specialists:
-        if stage_blocks is not None:
-            raise XtraError("With specialists the stages follow the last block, so stage_blocks needs specialists=0.")
-        return max(0, depth - STREAM_BLOCKS), [depth] * stages
-    blocks = even_stages(depth, stages) if stage_blocks is None else list(stage_blocks)
+def checked_stages(blocks: Sequence[int], depth: int, stages: int) -> list[int]:
     if len(blocks) != stages or any(a >= b for a, b in pairwise([0, *blocks, depth + 1])):
-        raise XtraError(f"{stages} stages need as many rising stage_blocks from 1 to {depth}; got {blocks}.")
-    return 0, blocks
+        raise XtraError(f"{stages} stages need as many rising stage_blocks from 1 to {depth}; got {list(blocks)}.")
+    return list(blocks)
+
+
+def stream_plan(depth: int, stages: int, stage_blocks: Sequence[int] | None) -> tuple[int, list[int]]:
+    """The number of blocks before the factor tokens enter, and before each stage. By default each level has one."""
+    if stage_blocks is None:
+        blocks = [max(1, depth - stages + i) for i in range(stages)]
+    else:
+        blocks = checked_stages(stage_blocks, depth, stages)
+    return max(0, min([depth - STREAM_BLOCKS, *(count - 1 for count in blocks)])), blocks

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 NON_COMMERCIAL = "non-commercial-research"  # the licence of the shipped factors; see MODEL_CARD.md
 WITH_WEIGHTS = ("xtra_vit_small", "xtra_vit_base")
 FIRST_SHEETS = ("interpolations.png", "masks.png", "scenes.png", "variances.png", "swaps.png")
@@ -14,18 +16,29 @@ CARD_ENDING = b"of any weights that training started from, apply to these weight
 
 def complete_pickle(state: dict[str, Any]) -> dict[str, Any]:
     """A pickled `XtraVisionTransformer` lacks the attributes that came after it."""
+    if "head_args" in state:
+        return state
+    modules, unmixing = state["_modules"], state.get("unmixing", False)
     later = {"hierarchical": False, "stream_start": 0, "pools_factors": state["global_pool"] == "factor"}
     later |= {"naming": None, "labelled": False, "part_names": None, "part_values": None}
-    later |= {"readout_is_default": False, "taught_size": None, "unmixing": False, "vocabulary": None}
-    if (head := state["_modules"].get("mixing")) is not None:
+    later |= {"taught_size": None, "vocabulary": None, "token_gain": 50.0 if unmixing else 1.0}
+    modules["adapters"], head = nn.ModuleList(), modules.get("mixing")
+    if head is not None:
         vars(head).setdefault("unmixing", False)
-    return {key: value for key, value in later.items() if key not in state["_modules"]} | state
+    specialists = (1 if head is None else len(head.prototypes)) if state.get("hierarchical") else 0
+    later["head_args"] = {"specialists": specialists, "unmixing": unmixing, "stage_blocks": None, "readout": None}
+    later["head_args"] |= {"assignment": "hard", "assignment_tau": 1.0}
+    return {key: value for key, value in later.items() if key not in modules} | state
 
 
 def folder_args(config: Mapping[str, Any]) -> dict[str, Any]:
     """For `timm.create_model`. Before format 3, the taught size was only provenance, and every licence was Apache's."""
     stamp, args = config.get("xtra_timm", {}), dict[str, Any]()
-    if not stamp or stamp.get("format", 1) >= 3:
+    if not stamp or stamp.get("format", 1) >= 4:
+        return args
+    if config["architecture"].startswith("xtra_"):
+        args["specialists"] = config.get("model_args", {}).get("specialists") or 0
+    if stamp.get("format", 1) == 3:
         return args
     if config.get("model_args", {}).get("exemplars"):
         args["taught_size"] = stamp.get("provenance", {}).get("settings", {}).get("size")
@@ -36,20 +49,16 @@ def folder_args(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def built_args(description: Mapping[str, Any]) -> dict[str, Any]:
-    """The constructor arguments of a run's model. Format 1 had no specialists, and did not say so."""
-    before = {"specialists": 0} if description["architecture"].startswith("xtra_") else {}
+    """The constructor arguments of a run's model. Before format 4, no `specialists` meant the head of dinov2_v1."""
+    is_earlier = description["architecture"].startswith("xtra_") and "format" not in description
+    before = {"specialists": 0} if is_earlier else {}
     return before | description["args"]
-
-
-def train_py_args(model_kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """`stage_blocks` once implied that there were no specialists."""
-    return ({"specialists": 0} if model_kwargs.get("stage_blocks") else {}) | dict(model_kwargs)
 
 
 def name_in_format(name: str, first_format: int) -> str:
     """What a name of pretrained weights stood for when a run of this format began."""
     is_bare = name.startswith(WITH_WEIGHTS) and name.endswith(("_patch14", "_patch16", "_patch16_joint"))
-    return f"{name}.dinov2_v2" if is_bare and first_format == 2 else name
+    return f"{name}.dinov2_v{first_format}" if is_bare and first_format in (2, 3) else name
 
 
 def resumed_name(name: str, model_args: Mapping[str, Any]) -> str:

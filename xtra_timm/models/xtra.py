@@ -41,13 +41,13 @@ default_cfgs = generate_default_cfgs(
     {
         **{
             f"xtra_vit_{size}_patch{patch}.{tag}": model_cfg(f"facebook/dinov2-{size}")
-            for tag in ("dinov2_v3", "dinov2_v2", "dinov2_v1")  # the first is the default
+            for tag in ("dinov2_v4", "dinov2_v3", "dinov2_v2", "dinov2_v1")  # the first is the default
             for size in ("small", "base")
             for patch in (16, 14)
         },
         **{
             f"xtra_vit_{size}_patch16_joint.{tag}": model_cfg(f"facebook/dinov2-{size}")
-            for tag in ("dinov2_v3", "dinov2_v2")
+            for tag in ("dinov2_v4", "dinov2_v3", "dinov2_v2")
             for size in ("small", "base")
         },
         "xtra_vit_tiny_patch16.untrained": model_cfg(),
@@ -65,19 +65,13 @@ def create_xtra(variant: str, pretrained: bool, defaults: dict[str, Any], kwargs
     overlay = args.get("pretrained_cfg_overlay")
     cfg = resolve_pretrained_cfg(variant, args.get("pretrained_cfg"), overlay)
     loads_ours = pretrained and not cfg.file  # a file in place of the weights brings its own head
-    if joint and not loads_ours and not args.get("pretrained_cfg"):  # the paper's architecture
-        args["pretrained_cfg"] = "untrained"
-        cfg = resolve_pretrained_cfg(variant, "untrained", overlay)
-    if args.get("unmixing"):
-        if loads_ours and cfg.tag is not None and cfg.hf_hub_id:
-            raise XtraError(f"The weights of {variant}.{cfg.tag} are not for unmixing. See `xtra pretrain --init`.")
-    elif specialists := shipped_facts(f"{variant}.{cfg.tag}").get("specialists"):
-        args.setdefault("specialists", specialists)
-        if args.get("stage_blocks") is not None and args["specialists"] or (loads_ours and not args["specialists"]):
-            raise XtraError(
-                f"The weights of {variant}.{cfg.tag} have specialists, so they take neither specialists=0 nor "
-                "stage_blocks. For a model with one level, name the tag dinov2_v1."
-            )
+    facts = shipped_facts(f"{variant}.{cfg.tag}")
+    head = {"specialists": 0 if cfg.tag == "dinov2_v1" else facts.get("specialists"), "unmixing": False}
+    own = head | ({"stage_blocks": None} if head["specialists"] is None else {})
+    if loads_ours and facts and (wrong := [key for key in own if args.get(key, own[key]) != own[key]]):
+        raise XtraError(f"The weights of {variant}.{cfg.tag} have their own head: leave out {wrong[0]}.")
+    if head["specialists"] is not None:
+        args.setdefault("specialists", head["specialists"])
     downloads = loads_ours and cfg.hf_hub_id
     with dinov2.download_errors_as_advice(cfg.hf_hub_id, args.get("cache_dir")) if downloads else nullcontext():
         return build_model_with_cfg(

@@ -9,27 +9,25 @@ from typing import Any, Final, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from timm.layers import Mlp, SwiGLU, SwiGLUPacked, get_norm_layer, to_2tuple, trunc_normal_
+from timm.layers import Mlp, SwiGLU, SwiGLUPacked, get_norm_layer, to_2tuple
 from torch import Tensor, nn
 
 from ..errors import XtraError
-from ..layers.aggregation import AggregationBlock, mean_members
+from ..layers.aggregation import AggregationBlock
 from ..layers.attention import Beside, OneWayAttention, OneWayBlock, run_block, with_blanks, without_blanks
-from ..layers.mixing import MixingHead
-from ..layers.readout import FactorReadout, default_readout
+from ..layers.readout import FactorReadout, presence
 from ..layers.resample import fit_to_patches, fold_resize, resample_positions
-from ..layers.specialists import SpecialistHead
+from ..layers.token_maps import Adapter, TokenMaps
 from ..layers.vocabulary import Vocabulary
-from .heads import match_head
 from .intermediates import Intermediates
 from .named import check_names, naming_layer
 from .pooling import FACTOR_POOLS, FactorPooling
 from .recorded_args import record_input_size
-from .schedule import even_stages, resolve_schedule, stream_plan
+from .schedule import resolve_schedule, stream_plan
 from .stored import complete_pickle
 
 MLP_LAYERS = {"mlp": Mlp, "swiglu": SwiGLU, "swiglu_packed": SwiGLUPacked}
-FACTOR_PREFIXES = ("factor_token", "aggregations.", "mixing.", "readout.", "naming.", "vocabulary.")
+FACTOR_PREFIXES = ("factor_token", "adapters.", "aggregations.", "mixing.", "readout.", "naming.", "vocabulary.")
 
 
 def is_factor_key(name: str) -> bool:
@@ -48,9 +46,14 @@ class FactorOutput(NamedTuple):
     maps: Tensor  # [B, K, h, w], summing to 1 over K
     assignments: list[Tensor]  # [B, tokens after, tokens before] for each aggregation stage
 
+    @property
+    def presence(self) -> Tensor:
+        """`[B, K]`: 0 for a factor that wins no patch, and 1 from a quarter of an equal share."""
+        return presence(self.maps)
+
 
 class Tree(NamedTuple):
-    """The levels of the parts, finest first. A model without specialists has one level."""
+    """The levels of the parts, finest first."""
 
     maps: list[Tensor]  # [B, tokens, h, w]
     tokens: list[Tensor]  # [B, tokens, D]
@@ -58,24 +61,27 @@ class Tree(NamedTuple):
     detail: Tensor | None  # the last level's maps on a finer grid, where the model has them
 
 
+def _class_for(model: nn.Module, specialists: int | None, unmixing: bool) -> Any:
+    from .released import class_for  # here, as those are subclasses of the one below
+
+    return type(model) if specialists is None and not unmixing else class_for(specialists, unmixing)
+
+
 class XtraVisionTransformer(FactorPooling, Intermediates):
-    """timm's ViT with a stream of factor tokens beside it, for pictures of any size.
+    """timm's ViT with factor tokens beside it, for pictures of any size.
+
+    Learnt tokens pass through the last blocks, and stages between those blocks merge them. Each token makes a map of
+    where its part is, and comes out as a description of that part.
 
     Args:
         num_factors: Number K of factors that come out.
         num_stages: Aggregation stages, 0 to 3. Each halves the tokens, so the stream starts with K * 2**stages.
         factor_schedule: Token counts from first to last, such as (32, 16, 8), in place of the two above.
-        specialists: With 1 or more, the factor tokens make the maps, and the stages merge those into a hierarchy; see
-            `SpecialistHead`. With 0, one level of maps comes from the patches alone; see `MixingHead`.
-        unmixing: Map k is made by the stream's own token k, so that pretraining can find parts from random tokens.
-            It needs a specialist, and has one by default.
-        stage_blocks: Without specialists, how many blocks come before each stage. By default they are evenly spaced.
+        stage_blocks: How many blocks come before each stage. By default one block follows each.
         assignment: "hard", "gumbel" or "softmax"; see `AggregationBlock`.
         assignment_tau: Temperature of the assignment.
-        readout: "pooled" or "stream"; see `FactorReadout`. By default "stream" for the paper's architecture,
-            which is `joint` without specialists.
-        stream_tokens: With specialists and the "pooled" read-out, the number of tokens that pass through the blocks,
-            if not the schedule's first. A joint model keeps its own when it is fitted, and with them its features.
+        readout: "stream" or "pooled"; see `FactorReadout`. By default "stream", unless the parts were taught.
+        specialists: With `unmixing` and `stream_tokens`, it describes the head of earlier weights; see `released.py`.
         part_names: The maps are these parts, the background first. `xtra name` and `xtra fit --labels` set them.
         part_values: Each named part's value in the labels, if not its index.
         merge_factors: The named part of each factor of one level; see `MergedFactors`.
@@ -95,7 +101,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
 
     __jit_unused_properties__ = ["level_sizes"]
     joint: Final[bool]
-    hierarchical: Final[bool]
+    hierarchical: bool  # whether it has maps at every level
     labelled: Final[bool]
     stage_blocks: list[int]
     factor_schedule: list[int]
@@ -106,7 +112,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         num_factors: int | None = None,
         num_stages: int | None = None,
         factor_schedule: Sequence[int] | None = None,
-        specialists: int = 0,
+        specialists: int | None = None,
         unmixing: bool = False,
         stage_blocks: Sequence[int] | None = None,
         assignment: str = "hard",
@@ -147,11 +153,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         self.joint = joint
         if both_norms and isinstance(self.norm, nn.Identity):
             self.norm: nn.Module = copy.deepcopy(self.fc_norm)
-        depth = len(self.blocks)
         self.factor_schedule = resolve_schedule(num_factors, num_stages, factor_schedule, stage_blocks)
-        specialists = specialists or int(unmixing)
-        self.hierarchical, self.unmixing = specialists != 0, unmixing
-        self.stream_start, self.stage_blocks = stream_plan(depth, self.factor_schedule, specialists, stage_blocks)
         self.num_factors = self.factor_schedule[-1]
         self.num_lead_tokens: int = self.num_prefix_tokens  # CLS and registers
         self.pos_embed_grid = to_2tuple(pos_embed_grid)
@@ -161,28 +163,24 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
             length = math.prod(self.pos_embed_grid) + (0 if self.no_embed_class else self.num_lead_tokens)
             self.pos_embed = nn.Parameter(torch.empty(1, length, dim, **dd))
 
-        if stream_tokens not in (None, self.factor_schedule[0]) and (
-            not specialists or unmixing or readout == "stream"
-        ):
-            raise XtraError(f"stream_tokens={stream_tokens} needs specialists, the 'pooled' read-out and no unmixing.")
+        if stream_tokens not in (None, self.factor_schedule[0]) and (not specialists or readout == "stream"):
+            raise XtraError(f"stream_tokens={stream_tokens} needs specialists and the 'pooled' read-out.")
         self.factor_token = nn.Parameter(torch.empty(1, stream_tokens or self.factor_schedule[0], dim, **dd))
-        self.aggregations: Any = nn.ModuleList(
-            AggregationBlock(dim, count, assignment, assignment_tau, projections=not unmixing, **dd)
-            for count in self.factor_schedule[1:]
-        )
-        self.mixing: Any = (
-            SpecialistHead(dim, self.factor_schedule[0], specialists, unmixing, **dd)
-            if specialists
-            else MixingHead(dim, self.num_factors, **dd)
-        )
-        self.readout: Any = FactorReadout(dim, readout or default_readout(joint, specialists), **dd)
-        self.readout_is_default = readout is None  # it then follows the head of the weights that are loaded
+        self.adapters: Any = nn.ModuleList()
+        self.aggregations: Any = nn.ModuleList()
+        self.mixing: Any = nn.Identity()
+        self.readout: Any = FactorReadout(dim, "stream", **dd)
+        self.head_args: dict[str, Any] = {"stage_blocks": stage_blocks, "readout": readout}
+        self.head_args |= {"assignment": assignment, "assignment_tau": assignment_tau}
+        self.head_args |= {"specialists": specialists, "unmixing": unmixing}
+        self.labelled = exemplars > 0
+        self.__class__ = _class_for(self, specialists, unmixing)
+        self.build_head(dd)
         # Both modes have the same parameters. This tells their checkpoints apart.
         self.register_buffer("joint_attention", torch.tensor(int(joint), device=dd["device"]))
-        levels = self.factor_schedule if specialists else self.factor_schedule[-1:]
+        levels = self.factor_schedule if self.hierarchical else self.factor_schedule[-1:]
         self.naming: Any = naming_layer(dim, levels, part_names, merge_factors, exemplars, **dd)
         self.vocabulary: Any = None if vocabulary is None else Vocabulary(dim, **vocabulary, **dd)
-        self.labelled = exemplars > 0
         self.taught_size = taught_size
         self.part_names = None if part_names is None else list(part_names)
         self.part_values = None if part_values is None else list(part_values)
@@ -196,6 +194,37 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(complete_pickle(state))
+        self.__class__ = _class_for(self, self.head_args["specialists"], self.head_args["unmixing"])
+
+    def build_head(self, dd: dict[str, Any]) -> None:
+        """Make the layers between the factor tokens and their maps, on the device and with the dtype in `dd`."""
+        args, dim, counts = self.head_args, self.embed_dim, self.factor_schedule
+        self.hierarchical = True
+        self.token_gain = 10.0  # a token must outweigh what the blocks add to it, or all become alike
+        self.stream_start, self.stage_blocks = stream_plan(len(self.blocks), len(counts) - 1, args["stage_blocks"])
+        self.adapters = nn.ModuleList(Adapter(dim, **dd) for _ in self.blocks[self.stream_start :])
+        self.aggregations = nn.ModuleList(
+            AggregationBlock(dim, count, args["assignment"], args["assignment_tau"], projections=False, **dd)
+            for count in counts[1:]
+        )
+        self.mixing = TokenMaps(dim, counts, **dd)
+        self.readout.set_kind(args["readout"] or ("pooled" if self.labelled else "stream"))
+
+    @torch.no_grad()
+    def init_factors(self) -> None:
+        """Random tokens, each near one of the next level, so that the groups start equal."""
+        tokens = torch.randn(self.factor_schedule[-1], self.embed_dim, device="cpu")
+        for stage, count in zip(self.aggregations[::-1], self.factor_schedule[-2::-1]):
+            stage.groups.copy_(0.1 * tokens)
+            parents = [0, *(1 + i % (len(tokens) - 1) for i in range(count - 1))]
+            tokens = 0.8 * tokens[parents] + 0.6 * torch.randn(count, self.embed_dim, device="cpu")
+        self.factor_token.copy_(0.1 * tokens)
+        for module in (*self.adapters, self.mixing, self.readout):
+            module.init_weights()
+
+    def has_trained_factors(self) -> bool:
+        """The patch MLP's last layer starts at zero."""
+        return bool(self.mixing.fc2.weight.any())
 
     @property
     def level_sizes(self) -> list[int]:
@@ -204,12 +233,12 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
 
     def init_weights(self, mode: str = "", needs_reset: bool = True) -> None:
         super().init_weights(mode, needs_reset=needs_reset)
-        trunc_normal_(self.factor_token, std=0.02)
         self.joint_attention.fill_(int(self.joint))
-        for module in (*self.aggregations, self.mixing, self.readout):
-            module.init_weights()
+        self.init_factors()
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
+        from .heads import match_head  # here, as the released heads are subclasses of this one
+
         stored = state_dict.get(prefix + "joint_attention")
         if stored is not None and not stored.is_meta and bool(stored) != self.joint:
             modes = ("one-way", "joint")
@@ -225,13 +254,14 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         # Under plain fine-tuning these get no gradient, and decay alone would erode them.
         return super().no_weight_decay() | {name for name, _ in self.named_parameters() if is_factor_key(name)}
 
+    def _layers_of_stages(self) -> list[int]:
+        return self.stage_blocks
+
     @torch.jit.ignore
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
         matcher = super().group_matcher(coarse)
-        # Both heads give the same groups, so that an optimiser's state fits whichever one a checkpoint has.
-        places = even_stages(len(self.blocks), len(self.aggregations)) if self.hierarchical else self.stage_blocks
-        stages = [(rf"^aggregations\.{i}\.", (max(count - 1, 0),)) for i, count in enumerate(places)]
-        heads = [(r"^(?:mixing|readout|naming)\.", (99999,))]
+        stages = [(rf"^aggregations\.{i}\.", (max(count - 1, 0),)) for i, count in enumerate(self._layers_of_stages())]
+        heads = [(r"^(?:adapters|mixing|readout|naming)\.", (99999,))]
         return {"stem": matcher["stem"] + "|factor_token", "blocks": matcher["blocks"] + stages + heads}
 
     def set_input_size(
@@ -273,15 +303,31 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
             x = self.patch_drop(x)
         return self.norm_pre(x)
 
+    def _before_block(self, i: int, tokens: Tensor) -> Tensor:
+        for place, adapter in enumerate(self.adapters):
+            if self.stream_start + place == i:
+                tokens = adapter(tokens)
+        return tokens
+
+    def _after_block(self, i: int, tokens: Tensor, levels: list[Tensor], assignments: list[Tensor]) -> Tensor:
+        """Pass any stage that follows block i, and note in the two lists what went in and where it went."""
+        for stage, aggregation in enumerate(self.aggregations):
+            if self.stage_blocks[stage] == i + 1:
+                levels.append(tokens)
+                tokens, assignment = aggregation(tokens, self.factor_schedule[stage + 1])
+                assignments.append(assignment)
+        return tokens
+
     def _run_blocks(
         self, x: Tensor, with_factors: bool, taps: list[int], depth: int, first: int = 0
     ) -> tuple[Tensor, Tensor, list[Tensor], list[Tensor]]:
         """Run the blocks from `first` up to `depth`. They see the tokens where `forward_features` has them.
 
-        Returns the backbone's tokens, the factor tokens (none without `with_factors`), the assignments of the stages
-        that lie between blocks, and the backbone's tokens after each block in `taps`.
+        Returns the backbone's tokens; the stream, which is every level's factor tokens in one row (none without
+        `with_factors`); the stages' assignments; and the backbone's tokens after each block in `taps`.
         """
-        stream: list[Tensor] = []
+        tokens: list[Tensor] = []  # one `[B, M, D]`, once they have entered
+        levels: list[Tensor] = []
         assignments: list[Tensor] = []
         tapped: list[Tensor] = []
         lead = self.num_lead_tokens
@@ -290,30 +336,39 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         for i, block in enumerate(self.blocks):
             if first <= i < depth:
                 if with_factors and i == self.stream_start:
-                    # Tokens that make the maps must outweigh what the blocks add to them, or all become alike.
-                    entering = 50.0 * self.factor_token if self.unmixing else self.factor_token
-                    stream = [entering.expand(x.shape[0], -1, -1)]
-                beside = Beside(stream, self.joint, lead, blanks)
+                    tokens = [(self.token_gain * self.factor_token).expand(x.shape[0], -1, -1)]
+                beside = Beside([self._before_block(i, each) for each in tokens], self.joint, lead, blanks)
                 if torch.jit.is_scripting():
                     x = block(x, beside=beside)
-                    stream = beside.tokens
+                    tokens = beside.tokens
                 else:
-                    x, stream = run_block(block, x, beside, self.grad_checkpointing)
+                    x, tokens = run_block(block, x, beside, self.grad_checkpointing)
+                tokens = [self._after_block(i, each, levels, assignments) for each in tokens]
                 if i in taps:
                     tapped.append(without_blanks(x, lead, blanks, 1))
-                for stage, aggregation in enumerate(self.aggregations):
-                    if with_factors and not self.hierarchical and self.stage_blocks[stage] == i + 1:
-                        merged, assignment = aggregation(stream[0])
-                        stream = [merged]
-                        assignments.append(assignment)
-        return without_blanks(x, lead, blanks, 1), stream[0] if len(stream) > 0 else x[:, :0], assignments, tapped
+        stream = torch.cat(levels + tokens, dim=1) if len(tokens) > 0 else x[:, :0]
+        return without_blanks(x, lead, blanks, 1), stream, assignments, tapped
 
-    def tree_from(self, patches: Tensor, stream: Tensor, crisp: bool = False) -> Tree:
-        """The one way to the maps, from the patch grid and the factor tokens of `forward_backbone`.
+    def read(self, keys: Tensor, values: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """A one-way model's stream and assignments, without a pass of its backbone.
 
-        With `crisp`, a model with specialists smooths its maps less.
+        `keys` and `values` `[B, blocks, heads, N, head_dim]` are those of its last blocks; see `frozen.py`.
         """
-        return self.named_tree(self.factor_tree(patches, stream, crisp), patches, stream)
+        tokens = (self.token_gain * self.factor_token).expand(len(keys), -1, -1)
+        levels: list[Tensor] = []
+        assignments: list[Tensor] = []
+        for i in range(self.stream_start, len(self.blocks)):
+            back = i - len(self.blocks)
+            tokens = self.blocks[i].read(self._before_block(i, tokens), keys[:, back], values[:, back])
+            tokens = self._after_block(i, tokens, levels, assignments)
+        return torch.cat([*levels, tokens], dim=1), assignments
+
+    def tree_from(self, patches: Tensor, stream: Tensor, crisp: bool = False, made: list[Tensor] | None = None) -> Tree:
+        """The one way to the maps, from the patch grid and the stream of `forward_backbone`.
+
+        With `crisp` they are smoothed less. `made` are the stages' assignments, which are otherwise made again.
+        """
+        return self.named_tree(self.factor_tree(patches, stream, crisp, made), patches, stream)
 
     def named_tree(self, tree: Tree, patches: Tensor, stream: Tensor) -> Tree:
         """The second half of `tree_from`: a user's named parts in place of the factors, if the model has any."""
@@ -329,26 +384,16 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
                 maps, tokens = self.naming(tree.maps, tree.assignments, tree.tokens)
                 return Tree([maps], [tokens], none, None)
 
-    def factor_tree(self, patches: Tensor, stream: Tensor, crisp: bool) -> Tree:
+    def factor_tree(self, patches: Tensor, stream: Tensor, crisp: bool, made: list[Tensor] | None = None) -> Tree:
         """The first half of `tree_from`."""
-        if self.mixing is None or self.readout is None:
+        if self.mixing is None:
             raise ValueError("This model's factors were removed by prune_intermediate_layers.")
         else:
-            assignments: list[Tensor] = []
-            if self.hierarchical:
-                fine = self.mixing.specialise(self.norm.forward(stream))
-                tokens = [fine[:, :, :-1]]
-                for aggregation in self.aggregations:
-                    merged, assignment = aggregation(tokens[-1], True)
-                    tokens.append(merged)
-                    assignments.append(assignment)
-                if not self.readout.pooled:  # the specialists' tokens know the kind of object, but not the picture
-                    tokens = [stream]
-                    for assignment in assignments:
-                        tokens.append(mean_members(assignment, tokens[-1]))
-                return Tree(self.mixing(patches, fine, assignments, crisp), tokens, assignments, None)
-            else:
-                return Tree([self.mixing(patches)], [stream], assignments, None)
+            tokens = list(stream.split(self.factor_schedule, dim=1))
+            if made is None:
+                counts = self.factor_schedule
+                made = [stage.assignment(tokens[i], counts[i + 1]) for i, stage in enumerate(self.aggregations)]
+            return Tree(self.mixing(patches, tokens, made, crisp), tokens, made, None)
 
     def factors_at(self, tree: Tree, level: int, patches: Tensor) -> Tensor:
         """The unit-length factor vectors `[B, K, D]` of one level, for the patches `[B, N, D]`."""
@@ -370,10 +415,10 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
             return x
         return x + torch.cat([attrgetter(name)(self).flatten()[:0] for name in names]).sum().to(x.dtype)
 
-    def _finish(self, tokens: Tensor, stream: Tensor, grid: Tensor) -> Tensor:
+    def _finish(self, tokens: Tensor, stream: Tensor, made: list[Tensor], grid: Tensor) -> Tensor:
         x = self.norm(tokens)
         if self.pools_factors:
-            tree = self.tree_from(self._patch_grid(x, grid), stream)
+            tree = self.tree_from(self._patch_grid(x, grid), stream, False, made)
             x = self._features(x, self.factors_at(tree, -1, x[:, self.num_lead_tokens :]), tree.maps[-1])
         if not torch.jit.is_scripting():
             x = self._touch_factors(x)
@@ -385,8 +430,8 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
     def forward_features(self, x: Tensor) -> Tensor:
         """`[B, num_prefix_tokens + N, D]`: CLS, registers, the factors if they are pooled, then the patches."""
         grid = self._patchify(x)
-        tokens, stream, _, _ = self._run_blocks(self._embed(grid), self._needs_stream(), [-1], len(self.blocks))
-        return self._finish(tokens, stream, grid)
+        tokens, stream, made, _ = self._run_blocks(self._embed(grid), self._needs_stream(), [-1], len(self.blocks))
+        return self._finish(tokens, stream, made, grid)
 
     def forward_factors(self, x: Tensor) -> FactorOutput:
         """Features, factor tokens and the coarsest part maps of the pictures `[B, C, H, W]`."""
@@ -397,37 +442,21 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
 
         Each level is its stage's assignment times the level before, and the last is `forward_factors(x).maps`.
         """
-        _, patches, stream = self.forward_backbone(x)
-        return self.tree_from(patches, stream).maps
+        return self.forward_all(x)[2].maps
 
     def forward_all(self, x: Tensor) -> tuple[Tensor, FactorOutput, Tree]:
         """The results of `forward_features` and of `forward_factors`, and the tree, from one pass."""
         grid = self._patchify(x)
-        return self.resume(self._embed(grid, True), 0, grid.shape[1], grid.shape[2])
-
-    def run_front(self, x: Tensor) -> Tensor:
-        """The sequence `[B, lead + N, D]` where the factor tokens enter, which frozen blocks need compute only once."""
-        return self._run_blocks(self._embed(self._patchify(x), True), False, [-1], self.stream_start)[0]
-
-    def patches_alone(self, front: Tensor) -> Tensor:
-        """The patches `[B, N, D]` that `run_front`'s sequence would give if there were no factor tokens."""
-        tokens = self._run_blocks(front, False, [-1], len(self.blocks), self.stream_start)[0]
-        return self.norm(tokens)[:, self.num_lead_tokens :]
-
-    def resume(
-        self, x: Tensor, block: int, rows: int, columns: int, crisp: bool = False
-    ) -> tuple[Tensor, FactorOutput, Tree]:
-        """As `forward_all`, from the sequence `[B, lead + rows * columns, D]` that enters a block."""
-        tokens, stream, assignments, _ = self._run_blocks(x, True, [-1], len(self.blocks), block)
+        tokens, stream, made, _ = self._run_blocks(self._embed(grid, True), True, [-1], len(self.blocks))
         tokens = self.norm(tokens)
         patches = tokens[:, self.num_lead_tokens :]
-        tree = self.tree_from(patches.unflatten(1, (rows, columns)), stream, crisp)
+        tree = self.tree_from(self._patch_grid(tokens, grid), stream, False, made)
         factors, maps = self.factors_at(tree, -1, patches), tree.maps[-1]
-        out = FactorOutput(self._summary(tokens), patches, factors, maps, assignments + tree.assignments)
+        out = FactorOutput(self._summary(tokens), patches, factors, maps, made if len(made) > 0 else tree.assignments)
         return self._features(tokens, factors, maps), out, tree
 
     def forward_backbone(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """What leaves the blocks: CLS `[B, D]`, the patch grid `[B, h, w, D]` and the factor tokens `[B, M, D]`."""
+        """What leaves the blocks: CLS `[B, D]`, the patch grid `[B, h, w, D]` and the stream `[B, M, D]`."""
         grid = self._patchify(x)
         tokens, stream, _, _ = self._run_blocks(self._embed(grid, True), True, [-1], len(self.blocks))
         tokens = self.norm(tokens)

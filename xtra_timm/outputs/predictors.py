@@ -27,6 +27,7 @@ def settings_of(predictor: PartPredictor) -> dict[str, Any]:
         "names": predictor.names,
         "vocabulary": digest(predictor.legend) if predictor.names else None,
         "fast": predictor.fast,
+        "width": predictor.model.embed_dim,
         "precision": predictor.precision,
         "outline": predictor.outline,
         "detector": predictor.detector and predictor.detector.name,

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,8 +49,14 @@ class Index:
         if not whole:
             raise XtraError(f"{manifest.folder} holds no results that can be searched. Write them with `xtra parts`.")
         made = [self.folder.made(record) for record in whole]
+        # With --fast, the vectors may be those of a smaller model.
         self.made = next((each for each in made if each["weights"] == manifest.facts.get("weights")), made[0])
-        self.listed = self.folder.with_results(meaning_of(self.made))
+        same = [
+            meaning_of(each) == meaning_of(self.made)
+            and each.get("width") in (None, self.made.get("width", each.get("width")))
+            for each in made
+        ]
+        self.listed = list(compress(whole, same))
         self.made_from = {"results": self.folder.contents(self.listed)}
         if left_out := len(self.folder.catalogue.records) - len(self.listed):
             warn(f"{left_out} picture(s) have no result by this model, and are left out. `xtra parts` writes them.")

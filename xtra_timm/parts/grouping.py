@@ -27,7 +27,7 @@ ALIKE, TWINS = 0.5, 0.75  # cosines between two groups' mean patches
 TINY = 80  # patches. Where no group has more, the finder may join neighbours across a gap
 
 UNLIKE = 0.33  # the cosine between two halves of a group, below which their kinds are compared
-KindOf = Callable[[np.ndarray], int | None]  # the specialist for some patches [h, w], if the model is sure of one
+KindOf = Callable[[np.ndarray], int | str | None]  # of some patches [h, w], if it is sure
 
 
 class Groups(NamedTuple):
@@ -86,7 +86,7 @@ def _unlike_halves(unit: Tensor) -> list[np.ndarray]:
 
 
 def _split_kinds(numbers: np.ndarray, patches: Tensor, kind_of: KindOf) -> np.ndarray:
-    """Riders came with their mounts in the finder's collages, so it takes them for one. The specialists do not."""
+    """Riders came with their mounts in the finder's collages, so it takes them for one. Their kinds differ."""
     numbers, unit = numbers.copy(), F.normalize(patches.flatten(0, 1).float().cpu(), dim=1)
     for group in np.flatnonzero(np.bincount(numbers.ravel())[1:] > TINY / 2) + 1:
         places = np.flatnonzero(numbers == group)
@@ -132,7 +132,7 @@ def find_groups(
         patches: `[h, w, D]`, as they leave the backbone.
         hidden: The same, as the finder reads them.
         finder: It adds what the model may have missed, such as objects that are small or off centre.
-        kind_of: For a model with several specialists.
+        kind_of: For a model that knows kinds.
         keep_all: Whether a small group counts as an object even if it is unlike the largest.
     """
     numbers, usual_share = ndimage.label(foreground, TOUCHING)[0], 1.0

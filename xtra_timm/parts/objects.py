@@ -1,4 +1,4 @@
-"""Finding a picture's objects, and reading each by itself: with its own specialist, and from nearer if it is small."""
+"""Finding a picture's objects, and reading each from nearer if it is small."""
 
 import itertools
 import math
@@ -14,6 +14,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..layers.naming import CELLS, LabelledParts
+from ..models.released import has_router
 from ..models.xtra_vit import Tree, XtraVisionTransformer
 from .colours import resized
 from .decode import trees_of
@@ -127,11 +128,13 @@ def _likeness(layer: LabelledParts, patches: Tensor, on_parts: Tensor) -> np.nda
 class ObjectSearch:
     def __init__(self, model: XtraVisionTransformer, encoder: Encoder, namer: Namer | None) -> None:
         self.model, self.encoder, self.namer = model, encoder, namer
-        self.routes = model.hierarchical and len(model.mixing.prototypes) > 1 and not model.labelled
+        self.routes = has_router(model) and not model.labelled
         # The votes' weight is one over the root of the number of pictures.
         self.least_likeness = np.interp(float(model.naming.vote_weight) if model.labelled else 0, (0, 1), UNLIKE)
 
-    def _kind_of(self, view: View, patches: np.ndarray) -> int | None:
+    def _kind_of(self, view: View, patches: np.ndarray) -> int | str | None:
+        if self.namer is not None and not self.routes:
+            return self.namer.vocabulary.kind_of(view.patches[0][torch.from_numpy(patches)])
         weights = self.model.mixing.route(self.model.norm(self.encoder.stream_of(view, torch.from_numpy(patches))))[0]
         return int(weights.argmax()) if weights.max() > SURE else None
 
@@ -144,7 +147,7 @@ class ObjectSearch:
             foreground = F.max_pool2d(foreground, CELLS)
             likeness = _likeness(self.model.naming, view.patches[0], foreground[0].bool())
         on_parts, finder = foreground[0].bool().cpu().numpy(), self.encoder.finder
-        kind_of = partial(self._kind_of, view) if self.routes else None
+        kind_of = partial(self._kind_of, view) if self.routes or self.namer else None
         groups = find_groups(on_parts, view.patches[0], view.hidden_grid, finder, kind_of, self.model.labelled)
         return Inspection(view, named, deciding, groups, likeness)
 

@@ -19,6 +19,7 @@ from ..layers.vocabulary import FIRST_VALUE
 from ..models.device import resolve_device
 from ..models.finder import vocabulary_for
 from ..models.loading import DEFAULT_MODEL, ModelSource, open_model
+from ..models.stand_in import stand_in_for
 from ..models.xtra_vit import XtraVisionTransformer
 from .decode import level_of, mean_patches, reading_size
 from .encode import Encoder, Prepared, View, choose_precision
@@ -98,7 +99,8 @@ class PartPredictor:
         factors: Which level to give, by its number of factors: 32, 16 or 8 as shipped. By default the coarsest.
         names: Label each part by its name, in a fixed vocabulary. A model that you named or taught always does.
         fast: Give nearly the same parts in a fraction of the time. Pictures are read at 6/7 of the size and in a lower
-            precision. A taught model has only the lower precision.
+            precision, and the small shipped model stands in for the base one, with its narrower `factors`. A taught
+            model has only the lower precision.
         precision: Of the blocks: "fp32", "bf16", "fp16", or on a CPU "int8". By default "fp32"; with `fast`, "int8" on
             a CPU and "fp16" elsewhere.
         batch_size: The most pictures of one shape that run together: by default 1 on a CPU and 16 elsewhere. It is
@@ -126,7 +128,8 @@ class PartPredictor:
         self.device = resolve_device(device)
         self.fast, self.precision = fast, choose_precision(precision, fast, self.device)
         self.batch_size = batch_size or (1 if self.device.type == "cpu" else GPU_BATCH)
-        self.model = open_model(model).as_xtra().to(self.device).eval()
+        given = open_model(model).as_xtra()
+        self.model = ((fast and stand_in_for(given)) or given).to(self.device).eval()
         self.size = reading_size(self.model, size)
         self.level, self.namer = _level_and_namer(self.model, factors)
         self.names = (names and self.model.part_names is None) or self.model.vocabulary is not None

@@ -87,7 +87,7 @@ class CollapseWatch:
             warnings.append(
                 f"Collapse: the factor tokens are nearly one vector (their typical cosine is {look.cosine:.2f})."
             )
-        # Without specialists the stages make no maps, and trained models have them in one group from the start.
+        # In dinov2_v1 the stages make no maps, and trained models have them in one group from the start.
         if self.vit.hierarchical or not self.trained:
             for number, (groups, size) in enumerate(zip(look.groups, look.sizes), start=1):
                 reserved = int(self.vit.hierarchical)  # the background's

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any
 
 import torch
 from PIL import Image
@@ -18,19 +18,19 @@ from ..data.training_sets import Unlabelled, identity_of_set, unlabelled_dataset
 from ..errors import XtraError
 from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess, check_square
-from ..io.progress import warn
-from ..models.checkpoints import describe_model
+from ..models.checkpoints import LAST, describe_model, read_checkpoint
+from ..models.features import Store, cache_folder
 from ..models.xtra_vit import XtraVisionTransformer
 from . import ranks
 from .batches import make_loader, pass_size
-from .front import FrontCache
-from .labeller import choose_labeller
+from .cached import CachedPictures
+from .labeller import Labeller, choose_labeller
 from .loop import Trainer
 from .objective import ObjectiveSettings
 from .report import Probe
 from .run import Run
 from .settings import VitSettings
-from .student import build_student, resolve_init
+from .student import build_student, refuse_earlier_run, resolve_init, with_todays_head
 from .task import XtraTask
 from .teacher import FrozenTeacher
 
@@ -39,7 +39,7 @@ SHEET_PICTURES = 8
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings(VitSettings, ObjectiveSettings):
-    init: Literal["pretrained", "dinov2", "scratch"] | None = None
+    init: str | None = None  # "pretrained", "dinov2", "scratch", or a model of the same shapes
     dataset: str = ""  # one of timm's readers, such as "wds/"
     num_samples: Count | None = None  # for a stream that does not know its length
     color_jitter: Annotated[NonNegative, Field(le=2)] = 0.4
@@ -47,13 +47,10 @@ class PretrainSettings(VitSettings, ObjectiveSettings):
     min_lr: NonNegative = 1e-5
     warmup_epochs: NonNegative = 15.0
     clip_grad: Positive | None = 3.0
-    cache_front: bool = False  # see `FrontCache`
+    cache_front: bool = False  # see `CachedPictures`
     probe: str | None = None  # a data set with classes, for the nearest-neighbour probe
     probe_epochs: Count | None = 5  # between probes, and between sheets of overlays
     probe_pictures: Count = 5000  # at most, from each split
-
-    def as_released(self) -> Self:
-        return self.without_map_loss()
 
     def doubts(self, given: Collection[str]) -> Iterator[str]:
         yield from super().doubts(given)
@@ -91,30 +88,30 @@ def pretrain(
         passes = " in each of its passes" if settings.grad_accum_steps > 1 else ""
         raise XtraError(f"A contrastive loss needs a batch of at least 2{passes}.")
     with ranks.locked_by_first(folder):
+        if resume and (folder / LAST).is_file():
+            record = getattr(read_checkpoint(folder / LAST)["args"], "xtra", {})
+            if record.get("job") == "pretrain":
+                refuse_earlier_run(record.get("first_format", 1), folder, "--init pretrained --model")
         run = Run(folder, "pretrain", settings, resume, overwrite)
-        if run.released and settings.uses_labeller:
-            warn("This run began before there was a map loss, and goes on without one.")
         with ranks.joined(device) as rank_device:
             _pretrain(data, run, rank_device, make_probe)
 
 
-def _cached_loader(dataset: Any, task: XtraTask, vit: XtraVisionTransformer, settings: PretrainSettings) -> Any:
-    back = len(vit.blocks) - vit.stream_start
-    if settings.trainable_blocks is None or settings.trainable_blocks > back:
-        raise XtraError(
-            f"cache_front needs frozen blocks before the factor tokens: trainable_blocks of at most {back}."
-        )
-    if task.teacher is None or task.labeller is not None:
-        raise XtraError("cache_front needs a frozen teacher, and maps_weight: 0.")
+def _cached_loader(
+    dataset: Any, vit: XtraVisionTransformer, labeller: Labeller | None, settings: PretrainSettings
+) -> Any:
+    if settings.trainable_blocks != 0 or settings.distill_weight:
+        raise XtraError("cache_front needs a frozen backbone: trainable_blocks and distill_weight of 0.")
     if not isinstance(dataset, Unlabelled) or not isinstance(dataset.sources[0], Path):
         raise XtraError("cache_front takes a folder of pictures, and neither tar files nor a data set of timm's.")
-    cached = FrontCache(dataset.sources, vit, settings.size, task.teacher)
+    teacher = None if labeller is None else labeller.model.to(vit.factor_token)
+    cached = CachedPictures(dataset.sources, vit.eval(), settings.size, Store(cache_folder()), teacher, settings.kin)
     return make_loader(cached, dataclasses.replace(settings, workers=0))
 
 
 def _pretrain(data: str, run: Run, device: torch.device, make_probe: MakeProbe | None) -> None:
     init = run.record["started_as"] = resolve_init(run.settings.model, run.settings.init)
-    settings: PretrainSettings = run.settings.for_student(trained=init == "pretrained")
+    settings: PretrainSettings = run.settings
     readers = max(1, settings.workers) * ranks.world_size()
     dataset = unlabelled_dataset(
         data, settings.dataset, pass_size(settings), settings.seed, settings.num_samples, readers
@@ -133,12 +130,16 @@ def _pretrain(data: str, run: Run, device: torch.device, make_probe: MakeProbe |
     probe = make_probe(settings, samples) if make_probe is not None and settings.probe_epochs else None
 
     pictures = resolve_model_data_config(vit) | {"mean": preprocess.mean, "std": preprocess.std}
-    teacher = None if settings.teacher == "ema" else FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
-    labeller = choose_labeller(vit, init == "pretrained", pictures, settings, run.first_format)
-    task = XtraTask(vit, teacher, settings, labeller=labeller)
-    if not run.released:
-        task.decay_factors()
+    teacher = None
+    if settings.teacher != "ema" and settings.distill_weight:
+        teacher = FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
+    is_trained = init not in ("dinov2", "scratch")
+    start = build_student(settings, init) if is_trained and run.resuming else vit  # the run may have another head
+    labeller = choose_labeller(start, is_trained, pictures, settings)
+    with_todays_head(vit)
     if settings.cache_front:
-        loader = _cached_loader(dataset, task, vit, settings)
+        loader, labeller = _cached_loader(dataset, vit, labeller, settings), None
+    task = XtraTask(vit, teacher, settings, labeller=labeller)
+    if settings.cache_front:
         task.watch.see(torch.stack([preprocess.centre(picture) for picture in samples]))
     Trainer(task, loader, settings, run, describe_model(vit), probe).train()

@@ -118,8 +118,8 @@ def _run_manifest(folder: Path, results: Sequence[str]) -> Manifest:
 class Run:
     """Checks a folder at once, and changes it only in `begin`, when everything else has loaded.
 
-    The caller holds the folder's lock. `released` says that the run began in the first release, whose objective and
-    weight decay it keeps; `settings` are those to go on with. `results` are the files that the job writes at its end.
+    The caller holds the folder's lock. `released` says that the run began in the first release, whose weight decay it
+    keeps. `results` are the files that the job writes at its end.
     """
 
     def __init__(
@@ -142,7 +142,7 @@ class Run:
         self.manifest.check_free(results)
         self.first_format = self.earlier.get("first_format", 1) if self.resuming else FORMAT_VERSION
         self.released = self.first_format == 1
-        self.settings = settings.as_released() if self.released else settings
+        self.settings = settings
         self.record: dict[str, Any] = {"format": FORMAT_VERSION, "first_format": self.first_format, "job": job}
         self.record |= _as_recorded(self.settings)
         self.changes = self._compare() if self.resuming else []
@@ -150,7 +150,7 @@ class Run:
     def _compare(self) -> list[str]:
         """Refuse settings that the run cannot go on with, and describe the changes that steer it."""
         defaults = type(self.settings)()  # a run that is older than a setting ran as its default does
-        stored = _as_recorded(defaults.as_released() if self.released else defaults) | self.earlier
+        stored = _as_recorded(defaults) | self.earlier
         changed = {key: value for key, value in self.record.items() if stored.get(key, value) != value}
         for key, value in changed.items():
             if key not in (*MAY_STEER, *MAY_CHANGE, "format"):

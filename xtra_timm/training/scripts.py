@@ -1,6 +1,7 @@
 """Running timm's own scripts, unmodified, with our models and our losses."""
 
 import argparse
+import dataclasses
 import importlib.util
 import logging
 import runpy
@@ -21,13 +22,12 @@ from torch.nn.parallel import DistributedDataParallel
 from ..data.augment import TwoViews, collate_views
 from ..errors import XtraError
 from ..models.checkpoints import FORMAT_VERSION, read_checkpoint
-from ..models.stored import name_in_format
 from ..models.xtra_vit import XtraVisionTransformer
 from . import ranks
 from .collapse import CollapseWatch
 from .labeller import choose_labeller
 from .objective import ObjectiveSettings
-from .student import fit_position_table
+from .student import fit_position_table, refuse_earlier_run, with_todays_head
 from .tally import summarize
 from .task import XtraTask, require_factors
 from .teacher import FrozenTeacher
@@ -97,7 +97,7 @@ class _WatchingSaver(timm.utils.CheckpointSaver):
     def save_checkpoint(self, *args: Any, **options: Any) -> Any:
         self.args.xtra_warnings = [] if self.watch is None else self.watch.review()
         for warning in self.args.xtra_warnings:
-            _logger.warning("%s To keep the parts, lower --lr or --layer-decay, or add --xtra-loss.", warning)
+            _logger.warning("%s `xtra export` teaches the parts again; or add --xtra-loss.", warning)
         return super().save_checkpoint(*args, **options)
 
 
@@ -119,7 +119,7 @@ class _LoggingTask(XtraTask):
         self.sums: dict[str, Any] = defaultdict(float)
         self.count, self.log_interval = 0, log_interval
 
-    def forward(self, input: Tensor, target: Tensor) -> dict[str, Tensor]:
+    def forward(self, input: Any, target: Any) -> dict[str, Tensor]:
         result = super().forward(input, target)
         terms = {name: value for name, value in result.items() if name != "loss"}
         for name, value in terms.items():
@@ -137,9 +137,9 @@ class _LoggingTask(XtraTask):
 class _Hook:
     """Stands in for four of train.py's globals."""
 
-    def __init__(self, script: Any, settings: ObjectiveSettings, use_labels: bool) -> None:
+    def __init__(self, script: Any, settings: ObjectiveSettings, use_labels: bool, wants_teacher: bool) -> None:
         self.stock = argparse.Namespace(**{name: getattr(script, name) for name in _HOOK_POINTS})
-        self.settings, self.use_labels = settings, use_labels
+        self.settings, self.use_labels, self.wants_teacher = settings, use_labels, wants_teacher
         script._parse_args, script.create_loader = self.parse_args, self.create_loader
         script.ClassificationTask, script.train_one_epoch = self.create_task, self.train_one_epoch
 
@@ -156,8 +156,6 @@ class _Hook:
         if not self.use_labels:
             self.args.val_split = ""  # there is no accuracy to validate; checkpoints are ranked by loss
         self.origin = self._origin()
-        if self.args.pretrained:  # the labeller is a copy of these weights
-            self.args.model = name_in_format(self.args.model, self.origin["first_format"])
         return self.args, text
 
     def create_loader(self, dataset: Any, *args: Any, **options: Any) -> Any:
@@ -178,34 +176,32 @@ class _Hook:
                 stored = read_checkpoint(Path(self.args.resume)).get("task_state")
         if not stored:
             return origin
+        refuse_earlier_run(stored.get("first_format", 1), self.args.resume, "--initial-checkpoint")
         if stored.get("started_trained", origin["started_trained"]) != origin["started_trained"]:
             began = "with" if stored["started_trained"] else "without"
             raise XtraError(f"The run began {began} --pretrained or --initial-checkpoint. Resume it in the same way.")
-        return origin | {"first_format": stored.get("first_format", 1)}
+        return origin
 
     def create_task(self, model: Any, **options: Any) -> XtraTask:
         if self.use_labels and model.num_classes == 0:
             raise XtraError("The model has no classifier. Pass --num-classes, or --xtra-no-labels.")
         require_factors(model)
         args, settings, origin = self.args, self.settings, self.origin
-        released, trained = origin["first_format"] == 1, origin["started_trained"]
-        if released and settings.uses_labeller:
-            _logger.warning("This run began before there was a map loss, and goes on without one.")
-            settings = settings.without_map_loss()
-        settings, pictures = settings.for_student(trained), resolve_data_config(vars(args), model=model)
+        trained, pictures = origin["started_trained"], resolve_data_config(vars(args), model=model)
         if not (trained or args.resume or "pos_embed_grid" in args.model_kwargs):
             fit_position_table(model, max(pictures["input_size"][1:]))
         if model.in_chans == 1:  # as timm's loader does it
             pictures |= {key: [statistics.mean(pictures[key])] for key in ("mean", "std")}
+        if trained and self.use_labels and not self.wants_teacher:  # a teacher would hold the features back
+            settings = dataclasses.replace(settings, distill_weight=0)
         teacher = None
-        if settings.teacher != "ema":
+        if settings.teacher != "ema" and settings.distill_weight:
             teacher = FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
-        labeller = choose_labeller(model, trained, pictures, settings, origin["first_format"])
+        labeller = choose_labeller(model, trained, pictures, settings)
+        with_todays_head(model)
         criterion = self.stock.ClassificationTask(model=model, **options).criterion if self.use_labels else None
         self.task = _LoggingTask(model, teacher, settings, criterion, labeller)
         self.task.origin = origin
-        if not released:
-            self.task.decay_factors()
         return self.task
 
     def train_one_epoch(self, epoch: int, *args: Any, **options: Any) -> dict[str, float]:
@@ -217,7 +213,9 @@ class _Hook:
         return {**metrics, **means}  # they become columns of summary.csv
 
 
-def run_hooked(script: Path, args: Sequence[str], settings: ObjectiveSettings, use_labels: bool) -> None:
+def run_hooked(
+    script: Path, args: Sequence[str], settings: ObjectiveSettings, use_labels: bool, wants_teacher: bool
+) -> None:
     """Run train.py with `XtraTask` in place of its classification task."""
     with _as_script(script, args):
         spec = importlib.util.spec_from_file_location("timm_train", script)
@@ -227,5 +225,5 @@ def run_hooked(script: Path, args: Sequence[str], settings: ObjectiveSettings, u
         spec.loader.exec_module(module)
         if missing := [name for name in _HOOK_POINTS if not hasattr(module, name)]:
             raise XtraError(f"--xtra-loss cannot hook into {script}, which has no {missing[0]}.")
-        _Hook(module, settings, use_labels)
+        _Hook(module, settings, use_labels, wants_teacher)
         module.main()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal
 
 from ..configs.checked import (
     BatchSize,
@@ -56,10 +56,6 @@ class LoopSettings(Checked):
         super().__post_init__()
         if self.optimizer == "muon" and self.layer_decay is not None:
             raise XtraError("layer_decay needs the optimizer adamw.")
-
-    def as_released(self) -> Self:
-        """These settings as the first release understood them, for resuming one of its runs."""
-        return self
 
     def doubts(self, given: Collection[str]) -> Iterator[str]:
         yield from super().doubts(given)

@@ -1,66 +1,80 @@
-"""The order of work in a fit: features, then the object, then its parts."""
+"""`xtra fit`: the recipe of the shipped weights, on a user's pictures."""
 
+import dataclasses
+import itertools
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from copy import deepcopy
-from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from ...errors import UnreadablePicture, XtraError
+from ...errors import XtraError
 from ...io.discovery import find_all_pictures
-from ...io.pictures import load_picture
 from ...io.progress import progress, say
 from ...models.device import resolve_device
-from ...models.features import ContextCache, Store
-from ...models.loading import DEFAULT_MODEL, ModelSource, open_model
-from ...models.xtra_vit import XtraVisionTransformer
-from .hierarchy import fit_hierarchy
+from ...models.features import STREAM_PREFIXES, Store
+from ...models.loading import DEFAULT_MODEL, Family, ModelSource, open_model
+from ...models.xtra_vit import XtraVisionTransformer, is_factor_key
+from ...training.batches import make_loader, on_device
+from ...training.cached import CachedPictures
+from ...training.objective import ObjectiveSettings
+from ...training.settings import LoopSettings
+from ...training.task import XtraTask
+from ...training.update import Updater
 from .settings import MIN_PICTURES, FitSettings
-from .start import first_tokens, frame_filling_probe, with_new_factors
-from .views import view_cache
+from .start import with_new_factors
 
-SECOND_SIZE = 224  # second views and the factor stream gain little from more pixels
-
-
-def _shuffled(paths: list[Path], seed: int) -> list[Path]:
-    return [paths[i] for i in np.random.RandomState(seed).permutation(len(paths))]
-
-
-def _some_readable(paths: Iterable[Path]) -> Iterator[Path]:
-    for path in paths:
-        with suppress(UnreadablePicture):
-            load_picture(path)
-            yield path
-
-
-def _readable(paths: list[Path], cache: ContextCache) -> list[Path]:
-    """Compute the pictures' features, passing over those that cannot be read."""
-    good, skipped = [], 0
-    for path in progress(paths, "Features"):
-        try:
-            if path not in cache.patches:
-                cache.stream(path)  # it comes with the patches, and a folder of several kinds will need it
-            cache.patches[path]
-            good.append(path)
-        except UnreadablePicture as error:
-            say(f"Skipped: {error}")
-            skipped += 1
-    if skipped:
-        say(f"Skipped {skipped} unreadable file(s).")
-    _check_count(len(good))
-    if len(good) < 100:
-        say(f"Fitting on {len(good)} pictures. The defaults were chosen for 100 or more.")
-    return good
+KIN = 8  # two groups of like pictures make a batch
+ALONE = 1.0  # the least weight of Eq. 3 on the maps, where nothing else teaches them
 
 
 def _check_count(count: int) -> None:
     if count < MIN_PICTURES:
         raise XtraError(f"Too few pictures to fit: {count}. It takes at least {MIN_PICTURES}; 100 or more is better.")
+
+
+def train_factors(
+    model: XtraVisionTransformer,
+    paths: Sequence[Path],
+    labeller: XtraVisionTransformer | None,
+    settings: FitSettings,
+    cache: str | os.PathLike[str] | None = None,
+    holds_stream: bool = False,
+) -> None:
+    """Change the factors in place. `labeller` is the teacher of parts, on the same device.
+
+    A joint model's features read its tokens. They stay exactly as they are only if it `holds_stream`.
+    """
+    shared = {field.name for field in dataclasses.fields(ObjectiveSettings)}
+    options = {key: value for key, value in dataclasses.asdict(settings).items() if key in shared}
+    options["unmix_weight"] = settings.unmix_weight if labeller else max(settings.unmix_weight, ALONE)
+    objective = ObjectiveSettings(**options, kin=KIN, distill_weight=0)
+    loop = LoopSettings(optimizer="muon", lr=settings.lr, warmup_steps=20, weight_decay=0.1, clip_grad=1.0, workers=0)
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(is_factor_key(name) and not (holds_stream and name.startswith(STREAM_PREFIXES)))
+    order = np.random.RandomState(settings.seed).permutation(len(paths))[: settings.max_pictures]
+    with closing(Store(cache)) as store, torch.enable_grad():
+        pictures = CachedPictures([paths[i] for i in order], model.eval(), settings.size, store, labeller, KIN)
+        _check_count(len(pictures))
+        if len(pictures) < 100:
+            say(f"Fitting on {len(pictures)} pictures. The defaults were chosen for 100 or more.")
+        loader, task = (
+            make_loader(pictures, dataclasses.replace(loop, batch_size=2 * KIN)),
+            XtraTask(model, None, objective),
+        )
+        update = Updater(task, loop, settings.steps, len(loader))
+        batches = on_device(itertools.chain.from_iterable(itertools.repeat(loader)), task.device)
+        model.aggregations.train()
+        for step in progress(range(settings.steps), "Fitting"):
+            # Matching alone, from new tokens, joins some of the teacher's parts. So its numbers come first.
+            task.terms.numbering_weight = max(settings.numbering_weight, float(3 * step < settings.steps))
+            values = update([next(batches)], step)[1]
+        if values["skipped"]:
+            raise XtraError("The fit's loss is not finite. Check the model's features, and the losses' weights.")
+    model.eval().requires_grad_(True).zero_grad()
 
 
 def fit(
@@ -84,22 +98,15 @@ def fit(
     paths = [found.path for found in find_all_pictures(pictures)]
     _check_count(len(paths))
     device = resolve_device(device)
-    with torch.random.fork_rng(devices=[]), torch.no_grad(), closing(Store(cache)) as store:
-        source = open_model(model).as_vit()
-        torch.default_generator.manual_seed(settings.seed)  # every draw is made on the CPU
-        fitted = with_new_factors(source, settings).to(device)
-        second_size = min(settings.size, SECOND_SIZE)
-        if source.hierarchical:
-            rows = torch.arange(fitted.factor_token.shape[1]) % source.factor_token.shape[1]
-            fitted.factor_token.copy_(source.factor_token[:, rows])
-        else:
-            # Not by the seed, so that another seed finds these tokens' readings in the cache.
-            glance = list(islice(_some_readable(_shuffled(paths, 0)), MIN_PICTURES))
-            _check_count(len(glance))
-            fitted.factor_token.copy_(first_tokens(fitted, glance, second_size))
-        features, views = ContextCache(store, fitted, settings.size), view_cache(store, fitted, second_size)
-        paths = _readable(_shuffled(paths, settings.seed)[: settings.max_pictures], features)
-        on_device = source if source.factor_token.device == fitted.factor_token.device else deepcopy(source).to(device)
-        filling = partial(frame_filling_probe, ContextCache(store, on_device, second_size))
-        fit_hierarchy(fitted, features, views, paths, settings, filling)
-    return fitted.requires_grad_(True)
+    with torch.random.fork_rng(devices=[device] * (device.type == "cuda")):
+        opened = open_model(model)
+        source = opened.as_vit()
+        has_parts = opened.family is Family.XTRA and settings.maps_weight > 0 and source.has_trained_factors()
+        torch.manual_seed(settings.seed)
+        fitted = with_new_factors(source, settings, has_parts or source.joint).to(device)
+        labeller = deepcopy(source).to(device).eval() if has_parts else None
+        holds_stream = fitted.joint and torch.equal(fitted.factor_token.cpu(), source.factor_token.cpu())
+        if fitted.joint and not holds_stream:
+            say("This joint model gets new tokens, so its features will change a little.")
+        train_factors(fitted, paths, labeller, settings, cache, holds_stream)
+    return fitted

@@ -18,7 +18,7 @@ NAMING = ("naming.", "vocabulary.")
 def with_naming(source: XtraVisionTransformer, **naming: Any) -> XtraVisionTransformer:
     """A copy of the model with other naming arguments. The naming layer's own weights are left to the caller."""
     args = {key: value for key, value in model_args(source).items() if key not in NAMING_ARGS}
-    args["specialists"] = len(source.mixing.prototypes) if source.hierarchical else 0
+    args |= {key: source.head_args[key] for key in ("specialists", "unmixing")}
     if source.pools_factors and "vocabulary" not in naming:  # that classifier read the old factors
         args |= {"global_pool": "token" if source.has_class_token else "avg", "num_classes": 0}
     model = timm.create_model(source.pretrained_cfg["architecture"], **args | naming)

@@ -1,0 +1,20 @@
+# The shipped weights: random tokens on frozen DINOv2, with the base dinov2_v3 as their teacher of parts.
+model: xtra_vit_small_patch16.dinov2_v4
+init: dinov2
+maps_teacher: xtra_vit_base_patch16.dinov2_v3
+trainable_blocks: 0
+cache_front: true
+distill_weight: 0  # a frozen CLS has nothing to learn
+size: 224
+steps: 1500
+batch_size: 18
+optimizer: muon
+lr: 4.0e-3
+warmup_epochs: 0
+warmup_steps: 40
+weight_decay: 0.1
+clip_grad: 1.0
+drop_path: 0
+probe_epochs: null
+keep_checkpoints: 1
+workers: 0
