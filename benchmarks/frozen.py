@@ -11,7 +11,7 @@ from common import headline
 from xtra_timm.evaluation import score_labels
 from xtra_timm.models.features import Store
 from xtra_timm.models.frozen import FrozenFeatures, tree_of
-from xtra_timm.parts.decode import Levels
+from xtra_timm.parts.decode import Levels, level_of
 
 SIZES = {768: 448, 384: 288}  # by the model's width
 
@@ -28,7 +28,7 @@ class Reader:
         return tree_of(self.model, self.features[path])
 
     def scores(self, data: Any, factors: int | None = None) -> dict[str, Any]:
-        level = self.model.level_sizes.index(factors or self.model.num_factors)
+        level = level_of(self.model, factors)
 
         def label(sample: Any, loaded: Any) -> np.ndarray:
             return Levels.of(self.model, self.tree(sample.path), loaded.picture).labels(level, loaded.picture.size)
@@ -49,7 +49,8 @@ class Reader:
         """
         rows = []
         for sample in samples:
-            entry, tree = self.features[sample.path], self.tree(sample.path)
+            entry = self.features[sample.path]
+            tree = tree_of(self.model, entry)
             patches, maps = entry["patches"].float().flatten(0, 1), tree.maps[-1][0].flatten(1)
             tokens, pooled = self.model.factors_at(tree, -1, patches[None])[0], maps @ F.normalize(patches)
             weights = maps.sum(dim=1, keepdim=True).sqrt()

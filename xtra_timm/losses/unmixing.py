@@ -86,8 +86,9 @@ def foreground_loss(patches: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
         scores = targets @ probe
         with torch.no_grad():
             similar = affinity(targets, targets.new_tensor(SMOOTHING))
-            smooth = (similar @ (similar @ scores[:, :, None]))[:, :, 0]
+            once = similar @ scores[:, :, None]
+            smooth = (similar @ once)[:, :, 0]
             verdict = torch.tanh(CONFIDENCE * (smooth - smooth.mean(dim=1, keepdim=True)) - THRESHOLD)
             target = verdict.lerp(centre_prior(patches.shape[1], patches.shape[2], similar), PRIOR_SHARE)
-            planes = blur((similar @ scores[:, :, None]).view(-1, 1, *patches.shape[1:3]))
+            planes = blur(once.view(-1, 1, *patches.shape[1:3]))
         return F.mse_loss(scores, target), (OBJECT_GAIN * planes.flatten(1)).sigmoid()

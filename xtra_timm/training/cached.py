@@ -55,8 +55,9 @@ class CachedPictures(Dataset):
                 continue
             patches, maps = entry["patches"].float(), []
             if theirs is not None:
+                seen = entry if theirs.key == self.features.key else theirs[path]
                 with torch.no_grad():
-                    maps = on_grid(tree_of(theirs.vit, theirs[path]).maps, patches.shape[:2])
+                    maps = on_grid(tree_of(theirs.vit, seen).maps, patches.shape[:2])
             weights = on_object(maps[-1])[0].cpu() if maps else None
             looks.append(entry["cls"].float() if weights is None else weights @ F.normalize(patches.flatten(0, 1)))
             self.labels.append([each[0].half().cpu() for each in maps])

@@ -32,7 +32,7 @@ from .run import Run
 from .settings import VitSettings
 from .student import build_student, refuse_earlier_run, resolve_init, with_todays_head
 from .task import XtraTask
-from .teacher import FrozenTeacher
+from .teacher import choose_teacher
 
 SHEET_PICTURES = 8
 
@@ -130,9 +130,7 @@ def _pretrain(data: str, run: Run, device: torch.device, make_probe: MakeProbe |
     probe = make_probe(settings, samples) if make_probe is not None and settings.probe_epochs else None
 
     pictures = resolve_model_data_config(vit) | {"mean": preprocess.mean, "std": preprocess.std}
-    teacher = None
-    if settings.teacher != "ema" and settings.distill_weight:
-        teacher = FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
+    teacher = choose_teacher(pictures, settings)
     is_trained = init not in ("dinov2", "scratch")
     start = build_student(settings, init) if is_trained and run.resuming else vit  # the run may have another head
     labeller = choose_labeller(start, is_trained, pictures, settings)

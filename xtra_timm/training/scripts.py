@@ -30,7 +30,7 @@ from .objective import ObjectiveSettings
 from .student import fit_position_table, refuse_earlier_run, with_todays_head
 from .tally import summarize
 from .task import XtraTask, require_factors
-from .teacher import FrozenTeacher
+from .teacher import choose_teacher
 
 _logger = logging.getLogger("xtra")
 _HOOK_POINTS = ("_parse_args", "create_loader", "ClassificationTask", "train_one_epoch", "main")
@@ -194,9 +194,7 @@ class _Hook:
             pictures |= {key: [statistics.mean(pictures[key])] for key in ("mean", "std")}
         if trained and self.use_labels and not self.wants_teacher:  # a teacher would hold the features back
             settings = dataclasses.replace(settings, distill_weight=0)
-        teacher = None
-        if settings.teacher != "ema" and settings.distill_weight:
-            teacher = FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
+        teacher = choose_teacher(pictures, settings)
         labeller = choose_labeller(model, trained, pictures, settings)
         with_todays_head(model)
         criterion = self.stock.ClassificationTask(model=model, **options).criterion if self.use_labels else None

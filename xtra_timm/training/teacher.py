@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..errors import XtraError
 from ..models.loading import ModelSource, open_model
+from .objective import ObjectiveSettings
 
 
 class Frozen(nn.Module):
@@ -65,3 +66,10 @@ class FrozenTeacher(Frozen):
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
         return self.model.forward_head(self.model.forward_features(self.adapt(x)), pre_logits=True)
+
+
+def choose_teacher(pictures: dict, settings: ObjectiveSettings) -> FrozenTeacher | None:
+    """The teacher of CLS. None where nothing is distilled, or the student's own average teaches it."""
+    if settings.teacher == "ema" or not settings.distill_weight:
+        return None
+    return FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
