@@ -13,7 +13,6 @@ from scipy import ndimage
 
 from xtra_timm import PartPredictor
 from xtra_timm.evaluation import read_dataset
-from xtra_timm.evaluation.remembered import remember_passes
 from xtra_timm.metrics.clustering import contingency
 from xtra_timm.parts.measuring import measure
 
@@ -74,15 +73,15 @@ if __name__ == "__main__":
     for draw in range(3):
         chosen = np.random.RandomState(draw).permutation(len(data.train))[:3]
         model = teach(base, [data.train[i] for i in chosen], data.part_names)
-        predictor = remember_passes(PartPredictor(model), args.cache)
+        predictor = PartPredictor(model, cache=args.cache)
         if results.lacks(key := f"draw {draw}"):
             results[key] = scores((each.mask, predictor(each.picture).labels) for each in beetles)
         if results.lacks(key := f"draw {draw}, tray {TRAYS[draw]}"):
             results[key] = on_tray(predictor, beetles, *TRAYS[draw])
         if results.lacks(key := f"shipped model, tray {TRAYS[draw]}"):
-            found = remember_passes(PartPredictor(base), args.cache)(compose(beetles, *TRAYS[draw])[0])
+            found = PartPredictor(base, cache=args.cache)(compose(beetles, *TRAYS[draw])[0])
             results[key] = {"beetles": TRAYS[draw][0] * TRAYS[draw][1], "objects": len(found.objects)}
     for outline in ("colour", "sam"):
         if results.lacks(key := f"draw 2, {WITH_SAM} beetles, {outline}"):
-            predictor = remember_passes(PartPredictor(model, outline=outline), args.cache)
+            predictor = PartPredictor(model, outline=outline, cache=args.cache)
             results[key] = scores((each.mask, predictor(each.picture).labels) for each in beetles[:WITH_SAM])

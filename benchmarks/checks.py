@@ -13,9 +13,8 @@ from common import BASE, Results, arguments, teach
 
 from xtra_timm import PartPredictor
 from xtra_timm.evaluation import read_dataset
-from xtra_timm.evaluation.remembered import remember_passes
-from xtra_timm.outputs.label_file import Result, pack_result
 from xtra_timm.outputs.measurements import measure_all
+from xtra_timm.outputs.saved import SavedParts, pack_parts
 from xtra_timm.parts.measuring import measure
 
 NOWHERE = (0, 0, 0, 0)
@@ -25,18 +24,18 @@ def found_by(data: Any, split: str, draw: int, cache: Any) -> list[tuple[np.ndar
     """Each beetle's true labels, and its hidden result."""
     chosen = np.random.RandomState(draw).permutation(len(data.train))[:3]
     model = teach(timm.create_model(BASE, pretrained=True).eval(), [data.train[i] for i in chosen], data.part_names)
-    predictor = remember_passes(PartPredictor(model), cache)
+    predictor = PartPredictor(model, cache=cache)
     samples = data.test if split == "test" else [each for i, each in enumerate(data.train) if i not in chosen]
     loaded = (sample.load() for sample in samples)
-    return [(each.mask, pack_result(predictor.predict(each.picture), *[each.picture] * 2, 0, "")) for each in loaded]
+    return [(each.mask, pack_parts(predictor.predict(each.picture), each.picture, "")) for each in loaded]
 
 
 def rows_of(beetles: list[tuple[np.ndarray, Any]], names: list[str]) -> list[dict[str, Any]]:
     """Those of objects.csv, each with `wrong`. So is all that is measured of a second object."""
-    results = [Result(str(i), content) for i, (_, content) in enumerate(beetles)]
+    results = [SavedParts(str(i), content) for i, (_, content) in enumerate(beetles)]
     rows = measure_all(results).rows
     for row in rows:
-        true, numbers = beetles[i := int(row["picture"])][0], results[i].object_numbers()
+        true, numbers = beetles[i := int(row["picture"])][0], results[i].object_labels
         is_beetle = row["object"] == np.bincount(numbers[numbers > 0]).argmax()
         mask = (true == names.index(row["part"]) if "part" in row else true > 0) & is_beetle
         if not mask.any() or not row["area"]:

@@ -3,7 +3,7 @@
 import numpy as np
 import timm
 import torch
-from common import SMALL_V2, Results, arguments
+from common import SMALL, Results, arguments
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
@@ -50,7 +50,7 @@ if __name__ == "__main__":
     results, dogs = Results("explain", args.fresh), read_dataset(args.data / "imagewoof")
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
-    model = timm.create_model(SMALL_V2, pretrained=True, num_classes=10, global_pool="parts").eval()
+    model = timm.create_model(SMALL, pretrained=True, num_classes=10, global_pool="parts").eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     pixels = [transform(Image.open(sample.path).convert("RGB")) for sample in dogs.train + dogs.test]
     classes, split = np.array([sample.label for sample in dogs.train + dogs.test]), len(dogs.train)

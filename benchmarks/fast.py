@@ -25,7 +25,6 @@ from PIL import Image
 
 from xtra_timm import PartPredictor
 from xtra_timm.evaluation import patch_tokens, score_labels
-from xtra_timm.evaluation.remembered import remember_passes
 
 ROOT, RELEASE = Path(__file__).parents[1], "a399a7e"
 PLOT = ROOT / "docs" / "images" / "speed.png"
@@ -117,7 +116,7 @@ def taught(root: Path, cache: Path) -> dict[str, float]:
     model, scores = teach(timm.create_model(BASE, pretrained=True).eval(), chosen, data.part_names), {}
     data = dataclasses.replace(data, test=data.test[:: len(data.test) // EACH_TAUGHT][:EACH_TAUGHT])
     for name, fast in (("default", False), ("--fast", True)):
-        predict = remember_passes(PartPredictor(model, device="cpu", fast=fast), cache)
+        predict = PartPredictor(model, device="cpu", fast=fast, cache=cache)
         label = functools.partial(lambda p, _, loaded: p.legend.to_indices(p(loaded.picture).labels), predict)
         scores[name] = score_labels(data, label, model.num_factors, names=model.part_names)["miou"]
     return scores

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from common import headline
 
+from xtra_timm.cache import Store, frozen_cache
 from xtra_timm.evaluation import score_labels
-from xtra_timm.models.features import Store
-from xtra_timm.models.frozen import FrozenFeatures, tree_of
-from xtra_timm.parts.decode import Levels, level_of
+from xtra_timm.models.frozen import tree_of
+from xtra_timm.parts.levels import Levels, level_of
 
 SIZES = {768: 448, 384: 288}  # by the model's width
 
@@ -21,7 +21,7 @@ class Reader:
 
     def __init__(self, model: Any, cache: Path, size: int | None = None) -> None:
         self.model, self.size = model.eval(), size or SIZES[model.embed_dim]
-        self.features = FrozenFeatures(Store(cache), model, self.size, square=False)
+        self.features = frozen_cache(Store(cache), model, self.size, square=False)
 
     @torch.no_grad()
     def tree(self, path: Path) -> Any:

@@ -3,6 +3,7 @@
 The times are the clock's, so run it on two idle cores. It also opens a gallery of 10,000 pictures in Chromium.
 """
 
+import dataclasses
 import json
 import os
 import shutil
@@ -28,7 +29,6 @@ from xtra_timm import PartPredictor
 from xtra_timm.app.project import MODEL
 from xtra_timm.app.session import open_session
 from xtra_timm.evaluation import read_dataset
-from xtra_timm.evaluation.remembered import remember_passes
 from xtra_timm.outputs import gallery
 from xtra_timm.outputs.folder import ResultFolder
 from xtra_timm.outputs.stored import open_results
@@ -68,7 +68,7 @@ def taught_by_clicks(samples: Sequence[Any], names: Sequence[str], scratch: Path
 
 
 def mean_iou(model: Any, data: Any, cache: Path) -> float:
-    predictor = remember_passes(PartPredictor(model), cache)
+    predictor = PartPredictor(model, cache=cache)
     order = np.array([0, *map(data.part_names.index, predictor.legend.names[1:])])
     return scores((each.mask, order[predictor(each.picture).labels]) for each in (s.load() for s in data.test))["miou"]
 
@@ -110,7 +110,7 @@ def large_gallery(photos: Sequence[Path], count: int, scratch: Path) -> dict[str
     xtra_here("parts", *photos, "-o", scratch, "--model", SMALL, "--size", 224)
     folder = ResultFolder(open_results(scratch))
     real = list(map(folder.result_of, folder.with_results()))
-    results = [real[i % len(real)]._replace(name=f"{i:05}.jpg") for i in range(count)]
+    results = [dataclasses.replace(real[i % len(real)], name=f"{i:05}.jpg") for i in range(count)]
     gallery.write_gallery(scratch / "large.html", results, scratch, "Large", [], {})
     with sync_playwright() as playwright:
         page, found = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), {}

@@ -12,13 +12,12 @@ from timm.data import resolve_model_data_config
 from timm.optim import create_optimizer_v2
 
 from xtra_timm.configs import load_settings
-from xtra_timm.training.labeller import choose_labeller
 from xtra_timm.training.loop import Trainer
 from xtra_timm.training.pretrain import PretrainSettings
 from xtra_timm.training.run import Run
 from xtra_timm.training.student import build_student
 from xtra_timm.training.task import XtraTask
-from xtra_timm.training.teacher import FrozenTeacher
+from xtra_timm.training.teacher import FrozenTeacher, choose_labeller
 
 
 class Turns:

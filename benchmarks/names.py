@@ -1,18 +1,15 @@
 """Names: the base model, against annotations that are merged into the vocabulary's words."""
 
-import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from common import BASE, Results, arguments, cpu_seconds, held_out, paths
+from common import BASE, Results, arguments, held_out
 from pycocotools.coco import COCO
 
 from xtra_timm import PartPredictor
-from xtra_timm.evaluation.remembered import remember_passes
 from xtra_timm.io.pictures import load_picture
 from xtra_timm.parts import Parts
 
@@ -122,25 +119,9 @@ def others_in_scenes(predictor: PartPredictor, root: Path) -> dict[str, Any]:
     return scores
 
 
-def added_time(photos: Sequence[Path], cache: Path) -> dict[str, float]:
-    """The backbone's passes are the same without names, so they are timed once, and then read from the disk."""
-    named, plain = (PartPredictor(BASE, names=names) for names in (True, False))
-    plain.search.namer, plain.legends = None, plain.legends[:-1]
-    pictures = [load_picture(photo) for photo in photos]
-
-    def seconds(predictor: PartPredictor) -> Iterator[float]:
-        return (cpu_seconds(functools.partial(predictor, picture)) for picture in pictures)
-
-    whole = sum(seconds(plain))
-    for predictor in (named, plain):
-        sum(seconds(remember_passes(predictor, cache)))
-    added = sum(sum(seconds(named)) - sum(seconds(plain)) for _ in range(3)) / 3
-    return {"seconds": whole / len(pictures), "added": 100 * added / whole}
-
-
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
-    results, predictor = Results("names", args.fresh), remember_passes(PartPredictor(BASE, names=True), args.cache)
+    results, predictor = Results("names", args.fresh), PartPredictor(BASE, names=True, cache=args.cache)
     torch.set_grad_enabled(False)
     for name in KINDS:
         if results.lacks(name):
@@ -150,6 +131,3 @@ if __name__ == "__main__":
             results[key] = further_names(predictor, name, held_out(args.data / name))
     if results.lacks(key := "other classes"):
         results[key] = others_in_scenes(predictor, args.data / "scenes")
-    birds = paths(held_out(args.data / "cub").test)[::50]
-    if results.lacks("time"):
-        results["time"] = added_time(birds, args.cache)

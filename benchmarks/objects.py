@@ -12,7 +12,6 @@ from pycocotools.coco import COCO
 
 from xtra_timm import PartPredictor
 from xtra_timm.evaluation import score_labels
-from xtra_timm.evaluation.remembered import remember_passes
 from xtra_timm.io.pictures import load_picture
 
 MIN_SHARE = 0.02  # of a scene, for an object to be scored
@@ -58,7 +57,7 @@ def parts_and_counts(predictor: PartPredictor, data: Any) -> dict[str, float]:
 
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
-    results, predictor = Results("objects", args.fresh), remember_passes(PartPredictor(BASE), args.cache)
+    results, predictor = Results("objects", args.fresh), PartPredictor(BASE, cache=args.cache)
     torch.set_grad_enabled(False)
     if results.lacks(key := "scenes"):
         results[key] = scenes(args.data / "scenes", lambda picture: predictor(picture).object_labels)

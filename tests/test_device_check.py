@@ -25,5 +25,5 @@ def test_the_cpu_passes_every_check(lively_name, monkeypatch, capsys):
 
 def test_a_device_that_mixes_up_a_batch_fails(lively_name, monkeypatch, tmp_path):
     script, run = runpy.run_path(SCRIPT), Encoder.__call__
-    monkeypatch.setattr(Encoder, "__call__", lambda self, batch: run(self, batch[::-1]))
+    monkeypatch.setattr(Encoder, "__call__", lambda self, pixels, boxes: run(self, pixels[::-1], boxes))
     assert not script["report"](script["check_parts"](script["write_views"](tmp_path / "v", 4), lively_name, 64, "cpu"))

@@ -27,7 +27,7 @@ def test_importing_loads_only_the_models():
     code = "import sys, timm; before = set(sys.modules); import xtra_timm; print(*set(sys.modules) - before)"
     loaded = python("-c", code).stdout.split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("xtra_timm.")}
-    assert ours == {"_version", "errors", "io", "layers", "models"}
-    assert [name for name in loaded if "vct" in name or "concept" in name] == ["xtra_timm.models.vct"]
+    assert ours == {"_version", "errors", "io", "layers", "models", "vct"}
+    assert [name for name in loaded if name.startswith("xtra_timm.vct.")] == ["xtra_timm.vct.vct"]
     optional = {"scipy", "sklearn", "onnx", "onnxruntime", "pycocotools", "pillow_heif", "transformers", "tifffile"}
     assert not optional & {name.split(".")[0] for name in loaded}

@@ -11,12 +11,12 @@ import torch
 from manifest import FOLDER, arguments, photo_facts, store
 from tqdm import tqdm
 
+from xtra_timm.cache import ContextCache, cache_folder
 from xtra_timm.io.discovery import pictures_in
 from xtra_timm.layers.vocabulary import Vocabulary
 from xtra_timm.models import dinov2
-from xtra_timm.models.features import ContextCache, cache_folder
 from xtra_timm.models.finder import VOCABULARIES
-from xtra_timm.parts.named.kinds import SIZE, TOO_NEAR, Seen, add_kinds, read_kinds
+from xtra_timm.teach.kinds import SIZE, TOO_NEAR, KindPhoto, add_kinds, read_kinds
 
 STRANGERS = 512
 
@@ -27,7 +27,7 @@ def build(size: str, photos: Path, cache: Path | None) -> None:
     model = timm.create_model(f"xtra_vit_{size}_patch16.dinov2_v3", pretrained=True).eval()
     kinds, pictures = read_kinds(FOLDER / "names.yaml"), pictures_in(photos)
     features = ContextCache(cache_folder(cache), model, SIZE)
-    seen = {path.name: Seen.of(features, path) for path in tqdm(pictures, mininterval=20)}
+    seen = {path.name: KindPhoto.of(features, path) for path in tqdm(pictures, mininterval=20)}
 
     # A photo that the file does not list is of no known kind, unless it is much like one that is.
     listed = {photo for kind in kinds.values() if kind.parts for photo in (*kind.points, *kind.also)}

@@ -17,9 +17,9 @@ from PIL import Image, ImageFilter, ImageOps
 from scipy import ndimage
 from tqdm import tqdm
 
+from xtra_timm.cache import ContextCache
 from xtra_timm.io.pictures import load_picture
-from xtra_timm.models.features import ContextCache
-from xtra_timm.parts.decode import Levels
+from xtra_timm.parts.levels import Levels
 
 CUTTER, CUTTER_SIZE = "xtra_vit_base_patch16.dinov2_v3", 224
 UNKNOWN = 255  # in a collage's numbers: an object that came with the ground

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from ._version import __version__
 from .errors import XtraError
 from .models import FactorOutput, XtraVisionTransformer, add_factor_tokens
+from .vct import vct as _vct  # noqa: F401 (it registers the second family)
 
 if TYPE_CHECKING:
     from .parts.predictor import PartPredictor

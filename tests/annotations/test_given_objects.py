@@ -15,7 +15,7 @@ from xtra_timm import XtraError
 from xtra_timm.annotations.drafts import PIXEL_HASH, find_drafts, pixel_hash
 from xtra_timm.annotations.labels import read_labels
 from xtra_timm.annotations.objects import GivenObjects
-from xtra_timm.annotations.records import Reading
+from xtra_timm.annotations.records import LabelOptions
 from xtra_timm.io.discovery import find_pictures
 
 SQUARE, BOX = [[16, 12], [32, 12], [32, 24], [16, 24]], (16, 12, 32, 24)
@@ -34,7 +34,7 @@ def write(name, content):
 
 
 def given(source="labels", pictures="in", **flags):
-    return GivenObjects(Path(source), find_pictures(pictures.split()), Reading(**flags))
+    return GivenObjects(Path(source), find_pictures(pictures.split()), LabelOptions(**flags))
 
 
 def boxes(source="labels", picture="in/a.png"):
@@ -188,7 +188,8 @@ def test_labels_never_land_on_a_namesake(folder, source, write_labels):
 
     def labelled(*folders, **flags):
         return [
-            str(sample.path.parent) for sample in read_labels(source, find_pictures(folders), Reading(**flags)).samples
+            str(sample.path.parent)
+            for sample in read_labels(source, find_pictures(folders), LabelOptions(**flags)).samples
         ]
 
     assert labelled(own) == labelled(other, own, third) == [own] and labelled(copy) == [copy]

@@ -13,7 +13,7 @@ from pycocotools import mask as codec
 
 from xtra_timm import XtraError
 from xtra_timm.annotations.labels import read_labels
-from xtra_timm.annotations.records import Reading
+from xtra_timm.annotations.records import LabelOptions
 from xtra_timm.evaluation import read_dataset
 from xtra_timm.io.discovery import find_pictures
 from xtra_timm.parts.window import find_window
@@ -40,7 +40,7 @@ def write(name, content):
 
 
 def read_all(source="labels", pictures="in", **flags):
-    labels = read_labels(source, find_pictures([pictures]), Reading(**flags))
+    labels = read_labels(source, find_pictures([pictures]), LabelOptions(**flags))
     return {sample.path.name: np.array([*labels.names, "?"])[sample.load().mask] for sample in labels.samples}
 
 

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from xtra_timm import XtraError
 from xtra_timm.annotations.labels import read_labels
-from xtra_timm.annotations.records import Reading
+from xtra_timm.annotations.records import LabelOptions
 from xtra_timm.annotations.shapes import Shape, paint
 from xtra_timm.io.discovery import find_pictures
 from xtra_timm.outputs.polygons import polygon_of
@@ -31,7 +31,7 @@ def parts(xtra, lively_name, tmp_path, monkeypatch):
 
 
 def read(source, **flags):
-    labels = read_labels(source, find_pictures(["in"]), Reading(**flags))
+    labels = read_labels(source, find_pictures(["in"]), LabelOptions(**flags))
     return {s.path.relative_to("in").as_posix(): np.array(labels.names)[s.load_mask()] for s in labels.samples}
 
 

@@ -35,9 +35,9 @@ def test_it_ranks_by_the_part_of_any_level_and_skips_pictures_without_it(xtra, r
     predictor = PartPredictor("model", 48, factors=32)
     found = {path: predictor.predict(Image.open(path)) for path in files}
     query = found[files[0]]
-    having = {name: [path for path in files if name in found[path].parts.present] for name in query.parts.present}
+    having = {name: [path for path in files if name in found[path].present] for name in query.present}
     part = min(having, key=lambda name: abs(3 - len(having[name])))
-    row = query.parts.names.index(part)
+    row = query.names.index(part)
     expected = {path: found[path].vectors[0][row] @ query.vectors[0][row] for path in having[part]}
     done = xtra("search", files[0], "--in", "out", "--part", row, "--factors", 32)
     assert list(hits(done)) == sorted(expected, key=expected.get, reverse=True) and 1 < len(expected) < 6

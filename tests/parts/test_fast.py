@@ -7,7 +7,7 @@ from helpers import PHOTOS
 from xtra_timm import PartPredictor
 from xtra_timm.models.loading import DEFAULT_MODEL
 from xtra_timm.parts.encode import Encoder
-from xtra_timm.parts.named.merging import with_naming
+from xtra_timm.teach.merging import with_naming
 
 
 def test_fast_gives_the_base_models_parts():

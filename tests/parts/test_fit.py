@@ -12,7 +12,7 @@ from PIL import Image
 from xtra_timm import PartPredictor, XtraError, XtraVisionTransformer
 from xtra_timm.models.fingerprint import backbone_state
 from xtra_timm.parts import FitSettings, fit
-from xtra_timm.parts.fitting import pipeline
+from xtra_timm.training import fit as pipeline
 
 QUICK = {"size": 64, "steps": 2}
 

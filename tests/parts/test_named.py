@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from xtra_timm import PartPredictor
 from xtra_timm.annotations.shapes import IGNORE
 from xtra_timm.parts import fit_labels
-from xtra_timm.parts.named.examples import mirror_parts
+from xtra_timm.teach.examples import mirror_parts
 
 
 def write_masks(folder, count, values=(0, 1, 2), size=(64, 48)):
@@ -164,5 +164,4 @@ def test_a_taught_model_leaves_alone_what_it_was_not_shown(small, tmp_path):
     model = fit_labels(save(cat, tmp_path / "cat.png"), tmp_path / "masks", small, size=112, advise=False).model
     predict = PartPredictor(model)
     assert (predict(cat.rotate(10)).labels > 0).mean() > 0.5 and not predict(coffee).labels.any()
-    predict.search.least_likeness = 0
-    assert predict(coffee).labels.any()
+    assert PartPredictor(model, settings={"known_from_one": 0})(coffee).labels.any()

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from xtra_timm.layers.vocabulary import FIRST_VALUE, Vocabulary
-from xtra_timm.parts.names import Namer
+from xtra_timm.parts import PartSettings
+from xtra_timm.parts.labels import Namer
 
 
 @pytest.mark.parametrize(("parts", "columns", "kind"), [(3, 8, "fish"), (3, 1, None), (1, 1, "fish")])
@@ -14,4 +15,4 @@ def test_an_object_that_lacks_its_kinds_parts_is_unknown(parts, columns, kind):
     vocabulary = Vocabulary(4, words, looks=1, strangers=0)
     vocabulary.weight[:], vocabulary.looks[:], vocabulary.look_kinds[:] = torch.eye(4)[: len(words)], 0.5, 1
     patches = torch.eye(4)[(torch.arange(10) < columns).long()].expand(10, 10, 4)
-    assert Namer(vocabulary, 8)(patches, np.ones((10, 10), bool)).kind == kind
+    assert Namer(vocabulary, 8, PartSettings())(patches, np.ones((10, 10), bool)).kind == kind

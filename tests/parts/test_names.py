@@ -16,9 +16,9 @@ from xtra_timm import PartPredictor, XtraError
 from xtra_timm.export import save_model
 from xtra_timm.models.finder import vocabulary_for
 from xtra_timm.parts import FitSettings
-from xtra_timm.parts.fitting.start import with_new_factors
-from xtra_timm.parts.named.kinds import read_kinds
-from xtra_timm.parts.named.renaming import renamed
+from xtra_timm.teach.kinds import read_kinds
+from xtra_timm.teach.renaming import renamed
+from xtra_timm.training.fit import with_new_factors
 
 ASTRONAUT, CAT = PHOTOS / "astronaut.jpg", PHOTOS / "cat.jpg"
 WORDS = {

@@ -10,11 +10,13 @@ from PIL import Image, ImageDraw, ImageOps
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.models import finder, pretrained
 from xtra_timm.models.finder import finder_for
-from xtra_timm.parts import FitSettings, fit, grouping, window
-from xtra_timm.parts.encode import View
-from xtra_timm.parts.grouping import Groups
+from xtra_timm.parts import FitSettings, PartSettings, fit, window
+from xtra_timm.parts.closer import same_place
+from xtra_timm.parts.encode import Encoder, Features
+from xtra_timm.parts.grouping import Instance, group_patches, kind_of
 from xtra_timm.parts.islands import find_islands
-from xtra_timm.parts.objects import Inspection
+
+SETTINGS = PartSettings()
 
 
 @pytest.fixture(scope="module")
@@ -66,13 +68,13 @@ def test_islands_are_specimens_and_not_dust_a_rim_or_a_scenes_details():
     draw.point((20, 200), "black")
     for i in range(6):
         draw.circle((100 + 70 * i, 200), 28, "brown")
-    islands = find_islands(picture)
+    islands = find_islands(picture, SETTINGS)
     assert islands[200, 100:500:70].tolist() == [1, 2, 3, 4, 5, 6] and islands.max() == 6
     draw.rectangle((132, 100, 550, 300), "white")
-    assert find_islands(picture).max() == 1
+    assert find_islands(picture, SETTINGS).max() == 1
     draw.rectangle((0, 0, 599, 399), outline="white", width=4)
     draw.rectangle((300, 200, 599, 399), "green")
-    assert find_islands(picture) is None
+    assert find_islands(picture, SETTINGS) is None
 
 
 def test_a_smooth_objects_spots_are_no_islands():
@@ -81,19 +83,17 @@ def test_a_smooth_objects_spots_are_no_islands():
     draw.ellipse((80, 10, 320, 390), "black")
     for i in range(6):
         draw.circle((200, 75 + 50 * i), 12, "white")
-    assert find_islands(picture) is None
+    assert find_islands(picture, SETTINGS) is None
 
 
 def test_each_object_has_its_own_kinds_parts(predict, cat):
     person = ImageOps.fit(Image.open(PHOTOS / "astronaut.jpg"), (300, 300))
     both = tray(cat, [(0, 0)], (600, 300))
     both.paste(person, (300, 0))
-    prepared = predict.encoder.prepare(both)
-    with torch.inference_mode():
-        (view,) = predict.encoder([prepared])
-        is_left = np.tile(np.arange(28) < 14, (14, 1))
-        whole = predict.search.inspect(view)
-        left, right = (predict.search._kind_of(view, side & (whole.groups.numbers > 0)) for side in (is_left, ~is_left))
+    features, is_left = predict.encoder.encode(both), np.tile(np.arange(28) < 14, (14, 1))
+    left, right = (
+        kind_of(features, side & features.foreground, predict.encoder, SETTINGS) for side in (is_left, ~is_left)
+    )
     assert None not in (left, right) and left != right
     numbers = predict(both).object_labels
     left, right = (np.bincount(side[side > 0]).argmax() for side in (numbers[:, :300], numbers[:, 300:]))
@@ -119,9 +119,11 @@ def test_without_a_finder_pieces_are_objects_and_clutter_is_left_out():
     foreground, patches = np.zeros((20, 20), bool), torch.zeros(20, 20, 2)
     foreground[2:12, 2:12] = foreground[14:18, 2:8] = foreground[2:4, 15:17] = foreground[15:17, 15:17] = True
     patches[..., 0], patches[15:17, 15:17] = 1, torch.tensor([0.0, 1.0])
-    for keep_all, expected in ((False, [1, 2, 3]), (True, [1, 2, 3, 4])):
-        groups = grouping.find_groups(foreground, patches, patches, None, None, keep_all)
-        assert groups.kept == expected and groups.numbers[5, 5] == 1 and groups.numbers[15, 15] == 4
+    for likeness, count in ((None, 3), (np.ones((20, 20)), 4)):  # a taught model finds no clutter
+        features = Features((0, 0, 20, 20), None, patches, None, None, None, foreground, None, likeness)
+        groups = group_patches(features, Encoder(tiny(), 32), SETTINGS)
+        assert len(groups) == count and groups[0].patches[5, 5]
+        assert [group.patches[15, 15] for group in groups] == [False, False, False, True][:count]
 
 
 def test_given_objects_keep_their_order_and_the_smaller_lies_on_top(lively_name):
@@ -160,12 +162,11 @@ def test_transformers_detector_and_sam(small):
         PartPredictor(small, outline="sharp")
 
 
-@pytest.mark.parametrize(("bottom", "found"), [(80, []), (100, [1])])
-def test_a_closer_look_may_cut_an_object_only_at_the_pictures_own_edge(bottom, found):
-    def seen(box, numbers):
-        return Inspection(View(box, *[None] * 4), None, None, Groups(numbers, [1], [1], 1.0), None)
+@pytest.mark.parametrize(("bottom", "count"), [(80, 0), (100, 1)])
+def test_a_closer_look_may_cut_an_object_only_at_the_pictures_own_edge(bottom, count):
+    def seen(box):
+        return Instance(Features(box, *[None] * 8), bust, np.ones_like(bust))
 
-    bust = np.zeros((10, 10), int)
-    bust[2:, 2:8] = 1
-    whole = seen((0, 0, 100, 100), bust)
-    assert seen((10, 10, 90, bottom), bust).groups_on(whole, 1) == found
+    bust = np.zeros((10, 10), bool)
+    bust[2:, 2:8] = True
+    assert len(same_place([seen((10, 10, 90, bottom))], seen((0, 0, 100, 100)), SETTINGS)) == count

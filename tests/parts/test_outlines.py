@@ -5,9 +5,9 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage import measure as regions
 
-from xtra_timm.parts.labels import looked_up
+from xtra_timm.parts.edges import CELL, object_mask, settle
+from xtra_timm.parts.grids import looked_up
 from xtra_timm.parts.measuring import colour_sums, measure
-from xtra_timm.parts.outlines import CELL, outline, settle
 from xtra_timm.parts.specks import drop_specks
 
 
@@ -28,7 +28,7 @@ def test_a_rim_is_removed_at_the_pictures_own_size(side):
     cells = np.array(Image.fromarray(truth).convert("L").resize((80, 80), Image.Resampling.BOX)) > 0
     margin = 1.3 - ndimage.distance_transform_edt(~cells).clip(0, 4) + 2 * ndimage.binary_erosion(cells, iterations=2)
     before = np.array(Image.fromarray(margin).resize((side, side), Image.Resampling.BILINEAR)) > 0
-    after = outline(margin, picture.resize((80 * CELL,) * 2), picture, -0.2, 0.6)
+    after = object_mask(margin, picture.resize((80 * CELL,) * 2), picture, -0.2, 0.6)
     assert (before != truth).sum() > 0.25 * truth.sum() and (after != truth).sum() < 0.02 * truth.sum()
 
 
@@ -36,7 +36,7 @@ def test_colour_that_says_nothing_moves_nothing():
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 255, (160, 160, 3), np.uint8))
     margin = (10 - np.hypot(*(np.indices((40, 40)) - 19.5))).clip(-2, 2)
     disc = np.hypot(*(np.indices((160, 160)) - 79.5))
-    found = outline(margin, picture, picture, 0, 0)
+    found = object_mask(margin, picture, picture, 0, 0)
     assert found[disc < 35].all() and not found[disc > 43].any()
 
 

@@ -8,8 +8,8 @@ from helpers import figure, write_pictures
 from PIL import Image
 
 from xtra_timm import PartPredictor, XtraError
-from xtra_timm.parts import Parts, overlay
-from xtra_timm.parts.decode import reading_size
+from xtra_timm.parts import Parts, PartSettings, overlay
+from xtra_timm.parts.levels import reading_size
 
 
 @pytest.fixture(scope="module")
@@ -104,9 +104,30 @@ def test_saving_never_replaces_the_photo_and_an_overlay_never_shows_another(pred
 def test_the_maps_are_the_models_own_and_the_labels_crisper(lively_name):
     predictor = PartPredictor(lively_name, device="cpu")
     assert predictor.size == 336 and reading_size(predictor.model, None, refine=False) == 448
-    (view,) = predictor.encoder([predictor.encoder.prepare(figure(0)[0])])
+    pixels, features = predictor.encoder.pixels(figure(0)[0]), predictor.encoder.encode(figure(0)[0])
     with torch.no_grad():
-        seen = predictor.search.inspect(view)
-        smooth, crisp = (predictor.model.tree_from(view.patches, view.stream, each).maps[-1] for each in (False, True))
-    assert torch.equal(seen.named.maps[-1], smooth) and torch.equal(seen.deciding.maps[-1], crisp)
+        _, patches, stream = predictor.model.forward_backbone(pixels[None])
+        smooth, crisp = (predictor.model.tree_from(patches, stream, each).maps[-1] for each in (False, True))
+    assert torch.equal(features.tree.maps[-1], smooth) and torch.equal(features.crisp.maps[-1], crisp)
     assert not torch.allclose(smooth, crisp, atol=1e-3)
+
+
+def test_settings_decide_the_result_and_a_folder_keeps_them(xtra, refused, config, lively_name, tmp_path):
+    photos = write_pictures(tmp_path / "in", 2)
+    rough = PartPredictor(lively_name, 48, settings=PartSettings(speck=2))
+    assert not np.array_equal(rough(photos[1]).labels, PartPredictor(lively_name, 48)(photos[1]).labels)
+    xtra("parts", photos[0], "-o", tmp_path / "out", "--model", lively_name, "--size", 48, "--config", config(speck=2))
+    assert "1 already done" in xtra("parts", *photos, "-o", tmp_path / "out").err
+    assert np.array_equal(Image.open(tmp_path / "out" / "01.labels.png"), rough(photos[1]).labels)
+    assert "already" not in xtra("parts", *photos, "-o", tmp_path / "out", "--config", config()).err
+    assert not np.array_equal(Image.open(tmp_path / "out" / "01.labels.png"), rough(photos[1]).labels)
+    assert "'speck'" in refused("parts", *photos, "-o", tmp_path / "out", "--config", config(speck=-1))
+    with pytest.raises(XtraError, match="Unknown setting 'spec'.*speck"):
+        PartPredictor(lively_name, settings={"spec": 1})
+
+
+def test_a_cache_spares_the_second_pass(lively_name, tmp_path, monkeypatch):
+    expected = PartPredictor(lively_name, 48, cache=tmp_path)(figure(0)[0])
+    again = PartPredictor(lively_name, 48, cache=tmp_path)
+    monkeypatch.setattr(again.model, "forward_tapped", pytest.fail)
+    assert np.array_equal(again(figure(0)[0]).maps, expected.maps)

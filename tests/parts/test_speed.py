@@ -1,6 +1,7 @@
 """Batches, precisions and threads, none of which may change what a picture gets."""
 
 import copy
+import itertools
 import os
 import pickle
 import random
@@ -16,7 +17,7 @@ from torch import nn
 
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.io import flow
-from xtra_timm.models.int8 import _Int8Linear, _Products
+from xtra_timm.parts.int8 import _Int8Linear, _Products
 
 PICTURES = [figure(i, (48 + 24 * (i % 2), 48))[0] for i in range(9)]
 
@@ -75,7 +76,7 @@ def test_labels_do_not_depend_on_batch_mates(lively_name, precision, factors):
 
 def test_a_batch_is_halved_until_it_fits(lively_name, capsys):
     predictor, room, sizes = PartPredictor(lively_name, 32, "cpu", batch_size=8), [1], []
-    expected, backbone = predictor(PICTURES), predictor.encoder
+    expected, backbone = predictor(PICTURES), predictor.model.forward_tapped
 
     def cramped(pixels):
         sizes.append(len(pixels))
@@ -83,7 +84,7 @@ def test_a_batch_is_halved_until_it_fits(lively_name, capsys):
             raise torch.OutOfMemoryError
         return backbone(pixels)
 
-    cramped.prepare, predictor.encoder = backbone.prepare, cramped
+    predictor.model.forward_tapped = cramped
     for got, wanted in zip(predictor(PICTURES), expected, strict=True):
         np.testing.assert_allclose(got.maps, wanted.maps, atol=1e-4)
     assert sizes == [5, 2] + [1] * 9 and "Out of memory with 5 pictures" in capsys.readouterr().err
@@ -94,16 +95,17 @@ def test_a_batch_is_halved_until_it_fits(lively_name, capsys):
 
 def test_a_closer_look_that_runs_out_of_memory_is_tried_again():
     predictor = PartPredictor(tiny(specialists=2), 32, "cpu", batch_size=4)
-    expected, look = predictor(PICTURES[0], objects=[(2, 2, 20, 20)]).labels, predictor.encoder.look
+    expected, backbone = predictor(PICTURES[0], objects=[(2, 2, 20, 20)]).labels, predictor.model.forward_tapped
+    passes = itertools.count()
 
-    def cramped(*args):
-        if predictor.batch_size > 1:
+    def cramped(pixels):
+        if next(passes) and predictor.encoder.batch_size > 1:
             raise torch.OutOfMemoryError
-        return look(*args)
+        return backbone(pixels)
 
-    predictor.encoder.look = cramped
+    predictor.model.forward_tapped = cramped
     assert np.array_equal(predictor(PICTURES[0], objects=[(2, 2, 20, 20)]).labels, expected)
-    assert predictor.batch_size == 1
+    assert predictor.encoder.batch_size == 1
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16", "int8"])

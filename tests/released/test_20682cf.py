@@ -122,7 +122,7 @@ def test_results_of_xtra_parts(stored, xtra, pictures):
     assert "Kept" not in xtra("parts", "cat.png", *flags).err
     predictor, arrays = PartPredictor("local-dir:fitted", 32), np.load(RELEASE / "parts" / "cat.npz")
     assert np.array_equal(Image.open("parts/cat.labels.png"), predictor("cat.png").labels)
-    out = predictor.model.forward_factors(predictor.encoder.prepare(Image.open("cat.png")).pixels[None])
+    out = predictor.model.forward_factors(predictor.encoder.pixels(Image.open("cat.png"))[None])
     assert arrays["maps"] == pytest.approx(out.maps[0].detach().numpy(), abs=1e-4)
     assert arrays["factors"] == pytest.approx(out.factors[0].detach().numpy(), abs=1e-4)
 

@@ -12,9 +12,8 @@ from timm.optim import create_optimizer_v2
 from torch.nn.parallel import DistributedDataParallel
 
 from xtra_timm.training import ranks
-from xtra_timm.training.labeller import Labeller
 from xtra_timm.training.task import ObjectiveSettings, XtraTask
-from xtra_timm.training.teacher import FrozenTeacher
+from xtra_timm.training.teacher import FrozenTeacher, PartsTeacher
 
 CASES = [(True, "frozen", False), (False, "frozen", True), (True, "ema", True), (False, "frozen", False, True)]
 NORMALISATION = {"mean": (0.5,) * 3, "std": (0.5,) * 3}
@@ -29,7 +28,11 @@ def gradients(joint, teacher, labels, taught=False):
     student = tiny(joint, assignment="softmax", num_classes=3).double().train()
     settings = ObjectiveSettings(head_hidden_dim=16, head_dim=8, kin=1, summary_weight=0, unmix_weight=0)
     task = XtraTask(
-        student, frozen, settings, F.cross_entropy if labels else None, Labeller(tiny(seed=2), None) if taught else None
+        student,
+        frozen,
+        settings,
+        F.cross_entropy if labels else None,
+        PartsTeacher(tiny(seed=2), None) if taught else None,
     )
     if ranks.world_size() > 1:
         task.prepare_distributed([task.device])

@@ -16,16 +16,16 @@ from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.models.loading import open_model
 from xtra_timm.training import student as student_module
 from xtra_timm.training.collapse import CollapseWatch
-from xtra_timm.training.labeller import choose_labeller
 from xtra_timm.training.objective import ObjectiveSettings
 from xtra_timm.training.task import XtraTask
+from xtra_timm.training.teacher import choose_parts_teacher
 
 PICTURES = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 def task_for(student, trained=False, **changes):
     settings = ObjectiveSettings(head_hidden_dim=8, head_dim=8, **changes)
-    return XtraTask(student, None, settings, labeller=choose_labeller(student, trained, PICTURES, settings))
+    return XtraTask(student, None, settings, parts_teacher=choose_parts_teacher(student, trained, PICTURES, settings))
 
 
 def test_parts_match_whatever_their_numbers_but_only_if_they_keep_them():
@@ -49,7 +49,9 @@ def test_a_student_learns_the_labellers_maps(joint, factors):
 
     student = tiny(joint, 1, num_factors=factors)
     views = F.interpolate(torch.randn(8, 3, 4, 4), scale_factor=16)
-    task = XtraTask(student, None, ObjectiveSettings(distill_weight=0, maps_weight=100), labeller=Colours()).train()
+    task = XtraTask(
+        student, None, ObjectiveSettings(distill_weight=0, maps_weight=100), parts_teacher=Colours()
+    ).train()
     optimizer, losses = create_optimizer_v2(task.trainable_module, "adamw", 5e-3), []
     for _ in range(60):
         optimizer.zero_grad()
@@ -71,11 +73,15 @@ def test_no_group_is_ever_empty(lively_name):
 
 def test_who_labels(lively_name):
     trained, default = open_model(lively_name).model, ObjectiveSettings()
-    copied = choose_labeller(trained, True, PICTURES, default).model
+    copied = choose_parts_teacher(trained, True, PICTURES, default).model
     assert copied is not trained and torch.equal(copied.mixing.prototypes, trained.mixing.prototypes)
-    assert choose_labeller(trained, True, PICTURES, ObjectiveSettings(maps_weight=0)) is None
-    assert choose_labeller(tiny(), False, PICTURES, default) is choose_labeller(tiny(), True, PICTURES, default) is None
-    grey = choose_labeller(
+    assert choose_parts_teacher(trained, True, PICTURES, ObjectiveSettings(maps_weight=0)) is None
+    assert (
+        choose_parts_teacher(tiny(), False, PICTURES, default)
+        is choose_parts_teacher(tiny(), True, PICTURES, default)
+        is None
+    )
+    grey = choose_parts_teacher(
         tiny(in_chans=1), False, {"mean": [0.5], "std": [0.5]}, ObjectiveSettings(maps_teacher=lively_name)
     )
     assert [maps.shape[1:] for maps in grey(torch.randn(1, 1, 32, 32), (3, 3))] == [(32, 3, 3), (16, 3, 3), (8, 3, 3)]

@@ -16,7 +16,7 @@ from xtra_timm.losses import maps_loss
 from xtra_timm.models.checkpoints import read_checkpoint
 from xtra_timm.models.loading import open_model
 from xtra_timm.parts import FitSettings, fit
-from xtra_timm.parts.fitting import again
+from xtra_timm.training import reteach as again
 
 MODEL = ["--model", "xtra_vit_tiny_patch16", "--model-kwargs", *(f"{k}={v}" for k, v in TINY.items())]
 COMMON = ["--img-size", 32, "--device", "cpu", "-b", 4]

@@ -15,9 +15,9 @@ from stand_in_tokenizers import write_image_text_model
 from xtra_timm import XtraError
 from xtra_timm.export import save_model
 from xtra_timm.models.loading import open_model
-from xtra_timm.models.vct_image_text import ImageTextModel, open_image_text_model
 from xtra_timm.vct import described_tokens, encode_text
 from xtra_timm.vct.data import square_pixels
+from xtra_timm.vct.image_text import ImageTextModel, open_image_text_model
 from xtra_timm.vct.sheets import to_picture
 from xtra_timm.vct.tasks import reconstruct
 

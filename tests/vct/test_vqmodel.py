@@ -10,8 +10,8 @@ from helpers import MICRO_VCT
 from stand_in_tokenizers import write_vqmodel
 
 from xtra_timm.models.loading import open_model
-from xtra_timm.models.vct_sources import split_source
 from xtra_timm.vct.code_usage import CodeUsage
+from xtra_timm.vct.sources import split_source
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 

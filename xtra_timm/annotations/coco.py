@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, NonNegative
 from ..errors import XtraError
 from ..io.progress import warn
 from . import run_lengths
-from .records import Contents, Reading, Record, parse_json, plain_name, validated
+from .records import Contents, LabelOptions, Record, parse_json, plain_name, validated
 from .shapes import VOID, Shape, Size, corners
 
 OUR_DESCRIPTION = "Parts found by xtra-timm"
@@ -151,9 +151,9 @@ def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int 
         name = VOID if note.category_id == ignored else names[note.category_id]
         if shape := _shape(note, name, _size(image), f"{file}: an annotation of {image.file_name}"):
             box = None if note.bbox is None else np.reshape(note.bbox, (2, 2)).cumsum(axis=0)
-            canvas = None if from_studio and shape.kind == "box" else shape.canvas
+            canvas = None if from_studio and shape.form == "box" else shape.canvas
             group = note.object if isinstance(note.object, int) else None
-            crowd = bool(note.iscrowd) and not (masks_are_objects and shape.kind == "bitmap")
+            crowd = bool(note.iscrowd) and not (masks_are_objects and shape.form == "bitmap")
             shapes[image.id].append(shape._replace(canvas=canvas, box=box, crowd=crowd, group=group))
     if strays:
         warn(f"{len(strays)} annotation(s) of {file} are left out: it lists no image id such as {strays[0]!r}.")
@@ -167,7 +167,7 @@ def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int 
     return records, names
 
 
-def read_coco(files: Sequence[Path], reading: Reading) -> Contents:
+def read_coco(files: Sequence[Path], reading: LabelOptions) -> Contents:
     """Categories are matched between files by name, since their ids may differ."""
     records, names, ignored = [], [], set[str]()
     for file in files:

@@ -16,15 +16,15 @@ from ..io.discovery import Found, fold
 from ..io.progress import in_threads
 from .matching import Pair, pair_up
 from .orientation import drawn_upright
-from .records import Reading, Record
+from .records import LabelOptions, Record
 from .sample import Sample
 from .shapes import BACKGROUND, IGNORE, VOID, Size, paint
-from .sources import Source
+from .sources import LabelSource
 
 MAX_COUNTED = 300  # masks, for the shares that are printed
 
 
-class Labels(NamedTuple):
+class LabelledSet(NamedTuple):
     samples: list[Sample]  # their masks hold indices into the names
     names: list[str]  # the background first
     values: list[int]  # that stand for the names in the user's index masks; otherwise 0, 1, 2, ...
@@ -51,16 +51,18 @@ def _sample(pair: Pair, labels: Mapping[str, int], names: Sequence[str], upright
     record = pair.record
     if record.read_mask is not None:
         return Sample(pair.picture, read_mask=partial(_stretched_mask, record, labels), upright=upright)
-    sparse = not record.rest_is_background or any(shape.kind == "mark" for shape in record.shapes)
+    sparse = not record.rest_is_background or any(shape.form == "mark" for shape in record.shapes)
     of_parts = [shape._replace(name=names[labels[shape.name]]) for shape in record.shapes if labels[shape.name] > 0]
     read_mask = partial(paint, record.shapes, labels, 0 if record.rest_is_background else IGNORE)
     return Sample(pair.picture, read_mask=read_mask, shapes=of_parts, upright=upright, sparse=sparse)
 
 
-def join(source: Source, format_name: str, files: Sequence[Path], all_names: bool, merge_sides: bool = False) -> Labels:
+def join(
+    source: LabelSource, format_name: str, files: Sequence[Path], all_names: bool, merge_sides: bool = False
+) -> LabelledSet:
     """Names that differ only in case are one part. With `all_names`, so is a name that is listed and never used."""
     contents, reading = source.read(format_name, files), source.reading
-    matched = pair_up(contents.records, source.finder, reading)
+    matched = pair_up(contents.records, source.locator, reading)
     pairs = [pair for pair in matched if reading.keep_blank or not pair.record.is_blank]
     used = {name for pair in pairs for name in pair.record.names}
     if used <= {BACKGROUND, VOID}:
@@ -79,23 +81,25 @@ def join(source: Source, format_name: str, files: Sequence[Path], all_names: boo
     samples = [_sample(pair, labels, names, upright) for pair, upright in zip(pairs, drawn_upright(pairs, reading))]
     shown = [{labels[name] for name in pair.record.names} for pair in pairs]
     sources = [pair.record.file for pair in pairs]
-    return Labels(samples, names, values, sources, contents.lists, shown, len(matched) - len(pairs))
+    return LabelledSet(samples, names, values, sources, contents.lists, shown, len(matched) - len(pairs))
 
 
 def check_outlined(samples: Sequence[Sample], where: os.PathLike[str]) -> None:
-    if {shape.kind for sample in samples for shape in sample.shapes} == {"box"}:
+    if {shape.form for sample in samples for shape in sample.shapes} == {"box"}:
         raise XtraError(f"The annotations in {where} are boxes without a segmentation, and this needs masks.")
 
 
-def read_labels(source: str | os.PathLike[str], pictures: Sequence[Found], reading: Reading | None = None) -> Labels:
+def read_labels(
+    source: str | os.PathLike[str], pictures: Sequence[Found], reading: LabelOptions | None = None
+) -> LabelledSet:
     """The labels in a file or a folder, for any few of the pictures."""
-    found = Source(Path(source), pictures, reading or Reading())
+    found = LabelSource(Path(source), pictures, reading or LabelOptions())
     labels = join(found, *found.find(), all_names=False)
     check_outlined(labels.samples, found.path)
     return labels._replace(names=[BACKGROUND if labels.names[0] == "0" else labels.names[0], *labels.names[1:]])
 
 
-def describe(labels: Labels) -> str:
+def describe(labels: LabelledSet) -> str:
     """What was read: the files, the number of pictures, and each part with its share of the pixels."""
     samples, names = labels.samples, labels.names
 

@@ -13,10 +13,10 @@ from ..io.discovery import Found, pictures_in, without_masks
 from ..io.progress import warn
 from .cub import read_cub
 from .image_folder import read_image_folder
-from .labels import Labels, check_outlined, join
-from .records import Reading
+from .labels import LabelledSet, check_outlined, join
+from .records import LabelOptions
 from .sample import AnnotatedSet
-from .sources import NoLabels, Source
+from .sources import LabelSource, NoLabels
 from .splits import TEST_NAMES, TRAIN_NAMES, split_words
 
 EXPECTED = (
@@ -48,18 +48,18 @@ def _split_files(root: Path, format_name: str, files: Sequence[Path]) -> tuple[l
     return train, test or list(files)
 
 
-def _find_labels(root: Path, reading: Reading) -> tuple[Source, str, list[Path]]:
+def _find_labels(root: Path, reading: LabelOptions) -> tuple[LabelSource, str, list[Path]]:
     pictures = [Found(path, path.relative_to(root)) for path in without_masks(pictures_in(root), root)]
     if (root / "objectInfo150.txt").is_file() and reading.ignore_label is None:
         reading = replace(reading, ignore_label=0)
-    source = Source(root, pictures, reading)
+    source = LabelSource(root, pictures, reading)
     jsons = [file for file in source.files if file.suffix == ".json"]
     if not reading.only and any(file.is_relative_to(root / "annotations") and split_words(file.stem) for file in jsons):
         source.files = jsons  # published sets add masks that were made from their polygons
     return source, *source.find()
 
 
-def _check_every_photo_has_a_mask(source: Source, files: Sequence[Path], labels: Labels) -> None:
+def _check_every_photo_has_a_mask(source: LabelSource, files: Sequence[Path], labels: LabelledSet) -> None:
     splits = {_split_of(file, source.path, by_name=False) for file in files}
     labelled = {sample.path for sample in labels.samples} | set(files)
     for found in source.pictures:
@@ -67,7 +67,7 @@ def _check_every_photo_has_a_mask(source: Source, files: Sequence[Path], labels:
             raise XtraError(f"{found.path} has no annotation; expected a mask named {found.path.stem}.png.")
 
 
-def hold_out(labels: Labels) -> AnnotatedSet:
+def hold_out(labels: LabelledSet) -> AnnotatedSet:
     """Labels without a split, as a data set: every fifth picture, from the first, is held out."""
     if len(labels.samples) < 2:
         raise XtraError("Training needs at least two labelled pictures, as one is held out. See `xtra fit --labels`.")
@@ -76,7 +76,7 @@ def hold_out(labels: Labels) -> AnnotatedSet:
     return AnnotatedSet("labels", train, labels.samples[::HELD_OUT], labels.names, train_annotations=files)
 
 
-def read_splits(root: Path, reading: Reading, merge_sides: bool = False) -> tuple[AnnotatedSet, Labels]:
+def read_splits(root: Path, reading: LabelOptions, merge_sides: bool = False) -> tuple[AnnotatedSet, LabelledSet]:
     """Masks or shapes in their splits, and all as they were read. A set that has splits is taken to be finished."""
     source, format_name, files = _find_labels(root, reading)
     train_files, test_files = _split_files(root, format_name, files)
@@ -116,7 +116,7 @@ def read_dataset(
         keep_sides: Score left and right parts apart. By default they are one part, as is usual for part discovery.
         **reading: The flags of `xtra eval` that settle how labels are read, such as `first_value=1`.
     """
-    root, flags = unpacked(Path(root)), Reading(ignore_label=ignore_label, **reading)
+    root, flags = unpacked(Path(root)), LabelOptions(ignore_label=ignore_label, **reading)
     tops = [root, *(folder for folder in root.glob("*/") if split_words(folder.name))]
     data = None
     if (root / "images.txt").is_file():

@@ -12,7 +12,7 @@ from ..io.masks import CLEAR, GREY, SMALL_VALUES, harden, read_mask, solid_value
 from ..io.pictures import read_header
 from ..io.progress import in_threads
 from .class_lists import ClassList, read_class_list
-from .records import Contents, Reading, Record, plain_name
+from .records import Contents, LabelOptions, Record, plain_name
 from .shapes import BACKGROUND, VOID
 
 LISTS = (
@@ -37,7 +37,7 @@ NAME_THEM = "Give each name its value or colour in a class list (--classes)."
 
 class _Survey(NamedTuple):
     path: Path
-    kind: str
+    form: str
     colours: dict[int, int]  # by value
     rim: int  # the commonest value along the picture's edge
     named: frozenset[int]  # as `harden` was told
@@ -53,27 +53,27 @@ def _survey(path: Path, class_list: ClassList | None) -> _Survey:
     values = harden(mask, named).values
     present = np.array(sorted(values_in(values)))
     unnamed = set(present.tolist()) - named
-    if mask.kind != "deep" and len(unnamed) > MAX_THIN and max(unnamed - WHITES) >= SMALL_VALUES:
+    if mask.form != "deep" and len(unnamed) > MAX_THIN and max(unnamed - WHITES) >= SMALL_VALUES:
         thin = unnamed - set(solid_values(values))
         if len(thin) > max(MAX_THIN, len(unnamed) / 2):
             raise XtraError(f"{path} has {len(thin)} stray shades. Was it smoothed? Save it without anti-aliasing.")
     rim, counts = np.unique(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]), return_counts=True)
     colours = dict(zip(present.tolist(), mask.colours_of(present).tolist()))
-    return _Survey(path, mask.kind, colours, int(rim[counts.argmax()]), named, (values.shape[1], values.shape[0]))
+    return _Survey(path, mask.form, colours, int(rim[counts.argmax()]), named, (values.shape[1], values.shape[0]))
 
 
-def _goes_by_colour(surveys: Sequence[_Survey], class_list: ClassList | None, reading: Reading) -> bool:
+def _goes_by_colour(surveys: Sequence[_Survey], class_list: ClassList | None, reading: LabelOptions) -> bool:
     """A palette's indices count, unless a PNG optimiser has changed them or the list speaks of colours."""
-    pairs = {pair for survey in surveys if survey.kind == "palette" for pair in survey.colours.items()}
+    pairs = {pair for survey in surveys if survey.form == "palette" for pair in survey.colours.items()}
     reordered = len(dict(pairs)) < len(pairs) or any(value and not colour for value, colour in pairs)
-    if any(survey.kind == "colour" for survey in surveys):
+    if any(survey.form == "colour" for survey in surveys):
         return True
     if class_list is None or class_list.rows[0].colour is None:
         return reordered and not any(survey.path.name.endswith(OURS) for survey in surveys)
     return reordered or (class_list.rows[0].value is None and reading.first_value is None)
 
 
-def _listed_values(class_list: ClassList, seen: set[int], reading: Reading) -> dict[int, str]:
+def _listed_values(class_list: ClassList, seen: set[int], reading: LabelOptions) -> dict[int, str]:
     rows, first = class_list.rows, reading.first_value
     if first is None and rows[0].value is None and plain_name(rows[0].name) not in (BACKGROUND, VOID):
         # Only a value as high as the count of names, or the one white of a single name, shows that they count from 1.
@@ -101,7 +101,7 @@ def _white_is_void(masks: Mapping[Path, set[int]], seen: set[int], is_listed: bo
         )
 
 
-def _name_values(masks: Mapping[Path, set[int]], class_list: ClassList | None, reading: Reading) -> dict[int, str]:
+def _name_values(masks: Mapping[Path, set[int]], class_list: ClassList | None, reading: LabelOptions) -> dict[int, str]:
     seen = set().union(*masks.values()) - {reading.ignore_label}
     names = _listed_values(class_list, seen, reading) if class_list else {}
     parts = [name for value, name in names.items() if value > 0 and name not in (BACKGROUND, VOID)]
@@ -152,7 +152,7 @@ def _labels_of(survey: _Survey, names: Mapping[int, str], labels: Mapping[str, i
     return table[np.searchsorted(known, values).clip(max=len(known) - 1)]
 
 
-def _read_group(files: Mapping[Path, Sequence[str]], class_list: ClassList | None, reading: Reading) -> Contents:
+def _read_group(files: Mapping[Path, Sequence[str]], class_list: ClassList | None, reading: LabelOptions) -> Contents:
     surveys = in_threads(partial(_survey, class_list=class_list), list(files), "Checking masks")
     by_colour = _goes_by_colour(surveys, class_list, reading)
     keys = {s.path: s.colours if by_colour else {value: value for value in s.colours} for s in surveys}
@@ -174,12 +174,12 @@ def _read_group(files: Mapping[Path, Sequence[str]], class_list: ClassList | Non
         names[reading.ignore_label] = VOID
     records = []
     for survey in surveys:
-        ignored = reading.ignore_label and reading.ignore_label * (GREY if survey.kind == "colour" else 1)
+        ignored = reading.ignore_label and reading.ignore_label * (GREY if survey.form == "colour" else 1)
         table = {value: key for value, key in keys[survey.path].items() if value != ignored}
         if unknown := set(table.values()) - names.keys():
             assert class_list is not None
             has = f"the colour #{max(unknown):06x}" if by_colour else f"label {max(unknown)}"
-            is_index = by_colour and survey.kind != "colour"
+            is_index = by_colour and survey.form != "colour"
             remedy = "--first-value 0 if the values count its lines" if is_index else "--ignore-label"
             raise XtraError(f"{survey.path} has {has}, which {class_list.path} lacks. Name it, or pass {remedy}.")
         own = {value: names[table[value]] if value in table else VOID for value in survey.colours}
@@ -202,7 +202,9 @@ def _choose_list(paths: Sequence[Path]) -> ClassList | None:
     return lists[0] if lists else None
 
 
-def read_masks(files: Mapping[Path, Sequence[str]], lists: Mapping[Path, Sequence[Path]], reading: Reading) -> Contents:
+def read_masks(
+    files: Mapping[Path, Sequence[str]], lists: Mapping[Path, Sequence[Path]], reading: LabelOptions
+) -> Contents:
     """Every mask is read once here, so that a bad one is refused before any training.
 
     Args:

@@ -14,9 +14,9 @@ from ..io.discovery import fold
 from ..io.files import read_text
 from ..io.pictures import load_picture, read_header
 from ..io.progress import warn
-from .finder import ROBOFLOW, Fit, PictureFinder, stem_of
+from .locator import ROBOFLOW, Fit, PictureLocator, stem_of
 from .namesakes import Namesakes, OtherPicture, look_alike, small_grey
-from .records import Reading, Record
+from .records import LabelOptions, Record
 
 # Steps in README.roboflow.txt that move a picture's content.
 MOVES = re.compile(r"^\* .*(crop|til(e|ing)|flip|rotat|shear|mosaic|isolate|edges\)|\(fill)", re.I | re.MULTILINE)
@@ -51,20 +51,20 @@ def _likeness(glimpse: np.ndarray, picture: Path) -> float:
     return float(plain) if plain >= max(turned) - 1e-4 else 0.0
 
 
-def _by_name(record: Record, name: str | None, finder: PictureFinder, namesakes: Namesakes) -> Pair | None:
+def _by_name(record: Record, name: str | None, locator: PictureLocator, namesakes: Namesakes) -> Pair | None:
     if name is None:
         return None
-    found = finder.find(name, record.file, namesakes.likeliest(record, name, finder.candidates(name)))
+    found = locator.find(name, record.file, namesakes.likeliest(record, name, locator.candidates(name)))
     return None if found is None else Pair(record, *found)
 
 
-def _pair_labelme(record: Record, finder: PictureFinder, namesakes: Namesakes, reading: Reading) -> Pair | None:
+def _pair_labelme(record: Record, locator: PictureLocator, namesakes: Namesakes, reading: LabelOptions) -> Pair | None:
     """The file's own name and its imagePath may disagree. The picture that it holds, if any, decides."""
-    by_content = _by_name(record, next(iter(record.picture_names[1:]), None), finder, namesakes)
-    same_name = [found.path for found in finder.candidates(record.file.name)]
+    by_content = _by_name(record, next(iter(record.picture_names[1:]), None), locator, namesakes)
+    same_name = [found.path for found in locator.candidates(record.file.name)]
     beside = [path for path in same_name if path.parent.resolve() == record.file.parent.resolve()]
     agree = by_content is not None and by_content.picture in (beside or same_name)
-    by_name = by_content if agree else _by_name(record, record.file.name, finder, namesakes)
+    by_name = by_content if agree else _by_name(record, record.file.name, locator, namesakes)
     if reading.pair_by is not None:
         return by_name if reading.pair_by == "name" else by_content
     pairs = [pair for pair in (by_name, None if agree else by_content) if pair]
@@ -86,7 +86,7 @@ def _pair_labelme(record: Record, finder: PictureFinder, namesakes: Namesakes, r
     return pairs[0] if pairs else None
 
 
-def _check_copy(pair: Pair, reading: Reading) -> Pair:
+def _check_copy(pair: Pair, reading: LabelOptions) -> Pair:
     """Roboflow's copy may be stretched, padded, cropped or mirrored. The copy itself tells, or the export's notes."""
     record, folders = pair.record, pair.record.file.absolute().parents
     names = [stem_of(record.picture_names[0]) + suffix for suffix in (".jpg", ".png", ".jpeg")]
@@ -100,12 +100,12 @@ def _check_copy(pair: Pair, reading: Reading) -> Pair:
     return pair._replace(fit=(), is_whole=reading.stretched or record.size == read_header(pair.picture).size)
 
 
-def _pair(record: Record, finder: PictureFinder, namesakes: Namesakes, reading: Reading) -> Pair | None:
+def _pair(record: Record, locator: PictureLocator, namesakes: Namesakes, reading: LabelOptions) -> Pair | None:
     if record.picture_names[0] == record.file.name and record.file.suffix.lower() == ".json":
-        return _pair_labelme(record, finder, namesakes, reading)
+        return _pair_labelme(record, locator, namesakes, reading)
     # A name that the tool has kept is surer than one that we restore.
-    for name in sorted(record.picture_names, key=lambda name: not finder.namesakes(name)):
-        if (pair := _by_name(record, name, finder, namesakes)) is None:
+    for name in sorted(record.picture_names, key=lambda name: not locator.namesakes(name)):
+        if (pair := _by_name(record, name, locator, namesakes)) is None:
             continue
         if pair.is_copy:
             return pair if record.is_blank else _check_copy(pair, reading)
@@ -138,8 +138,8 @@ def _settle(claims: list[Pair]) -> Pair:
 
 def pair_up(
     records: Sequence[Record],
-    finder: PictureFinder,
-    reading: Reading,
+    locator: PictureLocator,
+    reading: LabelOptions,
     drafts: Collection[Path] = (),
     of_others_too: bool = False,
 ) -> list[Pair]:
@@ -147,7 +147,7 @@ def pair_up(
 
     Args:
         records: Of any of the pictures.
-        finder: It has the pictures.
+        locator: It has the pictures.
         reading: The user's flags.
         drafts: Files whose records give way to any other.
         of_others_too: Any record may lack its picture, and not only a blank one that is left out.
@@ -157,7 +157,7 @@ def pair_up(
     for record in records:
         is_needed = not of_others_too and (reading.keep_blank or not record.is_blank)
         try:
-            pair = _pair(record, finder, namesakes, reading)
+            pair = _pair(record, locator, namesakes, reading)
         except OtherPicture as misfit:
             if is_needed:
                 raise

@@ -19,7 +19,7 @@ from ..io.discovery import EXTENSIONS, Found, fold
 from ..io.manifest import file_hash
 from ..io.masks import looks_like_mask
 from ..io.pictures import load_picture
-from .finder import CONTAINERS, as_path, stem_of
+from .locator import CONTAINERS, as_path, stem_of
 from .records import Record
 
 CELLS = 32  # along each side, at most, in which two pictures are compared

@@ -16,10 +16,10 @@ from . import yolo
 from .drafts import find_drafts, results_folder
 from .matching import pair_up
 from .orientation import drawn_upright
-from .records import Reading, Record
+from .records import LabelOptions, Record
 from .sample import Sample
 from .shapes import BACKGROUND, VOID, Shape
-from .sources import Source
+from .sources import LabelSource
 
 NUMBERS = range(1, 256)  # that objects.png can hold
 SEAM = 4  # in pixels: the widest gap that simplifying two neighbours' outlines can leave
@@ -29,7 +29,7 @@ def _numbered(record: Record) -> dict[int, list[Shape]]:
     """Each object's shapes, by its number. One that was added to a file of ours follows the others."""
     groups: dict[object, list[Shape]] = {}
     for index, shape in enumerate(record.shapes):
-        if shape.kind != "mark" and shape.name not in (BACKGROUND, VOID) and not shape.crowd:
+        if shape.form != "mark" and shape.name not in (BACKGROUND, VOID) and not shape.crowd:
             groups.setdefault((index,) if shape.group is None else shape.group, []).append(shape)
     kept: dict[object, int] = {
         key: key for key in groups if record.is_numbered and isinstance(key, int) and key in NUMBERS
@@ -57,7 +57,7 @@ def _united(sample: Sample, shapes: Sequence[Shape]) -> np.ndarray:
     for owner, shape in enumerate(shapes[1:], start=2):
         owners[sample.shape_pixels(shape) > 0] = owner
     mask = owners > 0
-    if len(shapes) > 1 and any(shape.kind != "bitmap" for shape in shapes):
+    if len(shapes) > 1 and any(shape.form != "bitmap" for shape in shapes):
         for place in ndimage.find_objects(mask.view(np.uint8)):
             mask[place] = _close_seams(owners[place])
     return mask
@@ -75,16 +75,16 @@ class GivenObjects:
     Our unchanged drafts count for every picture that no file of the user's describes.
     """
 
-    def __init__(self, path: Path, pictures: Sequence[Found], reading: Reading | None) -> None:
-        reading = reading or Reading()
-        source = Source(path, pictures, replace(reading, keep_drafts=True))
+    def __init__(self, path: Path, pictures: Sequence[Found], reading: LabelOptions | None) -> None:
+        reading = reading or LabelOptions()
+        source = LabelSource(path, pictures, replace(reading, keep_drafts=True))
         drafts, _ = find_drafts(source.files)
         if not reading.keep_drafts:  # results that merely lie in the named folder were not asked for
             source.files = [f for f in source.files if f not in drafts or not results_folder(f, below=source.folder)]
         format_name, files = source.find()
         if format_name == "masks":
             raise XtraError(f"{path} holds masks of classes, and --objects takes COCO's, YOLO's or LabelMe's files.")
-        pairs = pair_up(source.read(format_name, files).records, source.finder, reading, drafts, of_others_too=True)
+        pairs = pair_up(source.read(format_name, files).records, source.locator, reading, drafts, of_others_too=True)
         if not pairs:
             raise XtraError(f"{path} describes none of these pictures.")
         self._described: dict[Path, _Described] = {}
@@ -113,7 +113,7 @@ class GivenObjects:
         if (described := self._described.get(Path(picture))) is None:
             return
         for number, shapes in sorted(described.objects.items()):
-            outlines = [shape for shape in shapes if shape.kind != "box" and not shape.is_rectangle]
+            outlines = [shape for shape in shapes if shape.form != "box" and not shape.is_rectangle]
             mask = _united(described.sample, outlines or shapes)
             if mask.any():
                 yield number, mask, bool(outlines)

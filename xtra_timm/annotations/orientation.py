@@ -7,7 +7,7 @@ from ..errors import UnreadablePicture, XtraError
 from ..io.pictures import Header, read_header
 from ..io.progress import in_threads
 from .matching import USE_THE_EXPORT, Pair
-from .records import Reading
+from .records import LabelOptions
 
 
 def _header_if_readable(path: Path) -> Header | None:
@@ -21,7 +21,7 @@ def read_headers(paths: Sequence[Path]) -> list[Header | None]:
     return in_threads(_header_if_readable, paths, "Checking pictures")
 
 
-def _shown_upright(pair: Pair, header: Header, reading: Reading) -> bool | None:
+def _shown_upright(pair: Pair, header: Header, reading: LabelOptions) -> bool | None:
     """By the record's size, or else by its tool or the flag; None if nothing tells."""
     record, sizes = pair.record, (header.size, header.stored_size)
     if record.size is not None and record.size not in sizes and not (pair.is_whole or reading.stretched):
@@ -38,7 +38,7 @@ def _shown_upright(pair: Pair, header: Header, reading: Reading) -> bool | None:
     return reading.drawn_on == "upright"
 
 
-def drawn_upright(pairs: Sequence[Pair], reading: Reading) -> list[bool]:
+def drawn_upright(pairs: Sequence[Pair], reading: LabelOptions) -> list[bool]:
     """For each pair, whether its record needs no turning. Where nothing tells, the set's other turned photos do."""
     headers = read_headers([pair.picture for pair in pairs])
     shown = [header is None or _shown_upright(pair, header, reading) for pair, header in zip(pairs, headers)]

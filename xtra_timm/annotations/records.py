@@ -21,7 +21,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class LabelOptions:
     """What the user says where the files can be read in two ways. Each field is a flag of the same name."""
 
     ignore_label: int | None = None  # a mask's value, a COCO category's id or a YOLO class, to leave out
@@ -61,7 +61,7 @@ class Record:
     @property
     def rest_is_background(self) -> bool:
         """With only points, lines and background, all that is not marked is unknown."""
-        outlined = {shape.name for shape in self.shapes if shape.kind != "mark"}
+        outlined = {shape.name for shape in self.shapes if shape.form != "mark"}
         return self.complete or not self.shapes or bool(outlined - {BACKGROUND, VOID})
 
     @property

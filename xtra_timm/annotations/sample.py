@@ -69,7 +69,7 @@ class Sample:
     def instances(self) -> list[Instance]:
         """Each shape by itself, in the upright picture."""
         frame, instances = self._frame(), []
-        for shape in (shape for shape in self.shapes if shape.kind != "mark"):
+        for shape in (shape for shape in self.shapes if shape.form != "mark"):
             mask = self.shape_pixels(shape)
             if shape.box is None:
                 box = list(Image.fromarray(mask).getbbox() or (0, 0, 0, 0))

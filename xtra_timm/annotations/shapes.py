@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """Its `kind` says how to fill it.
+    """Its `form` says how to fill it.
 
     An "outline" holds the pixels whose centres it encloses, as in COCO, and so does a "box", which stands in for a
     missing outline. A "polygon" also holds the pixels that its edge runs through, as in LabelMe. An "ellipse" and a
@@ -38,7 +38,7 @@ class Shape(NamedTuple):
     """
 
     name: str
-    kind: Literal["outline", "box", "polygon", "ellipse", "bitmap", "mark"]
+    form: Literal["outline", "box", "polygon", "ellipse", "bitmap", "mark"]
     paths: Sequence[np.ndarray]  # each [N, 2], as x and y
     canvas: Size | None = None  # the size that the points refer to, if not the picture's
     bitmap: Callable[[], np.ndarray] | None = None
@@ -56,7 +56,7 @@ class Shape(NamedTuple):
         low, high = points.min(axis=0), points.max(axis=0)
         slack = 1 + 0.05 * np.array(size)
         inside = np.minimum(high, size + slack) - np.maximum(low, -slack)
-        return bool((inside < (high - low) / (4 if self.kind == "ellipse" else 2)).any())
+        return bool((inside < (high - low) / (4 if self.form == "ellipse" else 2)).any())
 
 
 def corners(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.ndarray) -> np.ndarray:
@@ -71,9 +71,9 @@ def _draw(shape: Shape, path: np.ndarray, size: Size, radius: int) -> np.ndarray
         left, top, right, bottom = map(round, points)
         stretched = (max(1, right - left), max(1, bottom - top))
         canvas.paste(Image.fromarray(shape.bitmap()).resize(stretched, Image.Resampling.NEAREST), (left, top))
-    elif shape.kind == "polygon":
+    elif shape.form == "polygon":
         draw.polygon(points, fill=1)
-    elif shape.kind == "ellipse":
+    elif shape.form == "ellipse":
         draw.ellipse(points, fill=1)
     else:
         draw.line(points, fill=1, width=2 * radius + 1)
@@ -85,12 +85,12 @@ def _draw(shape: Shape, path: np.ndarray, size: Size, radius: int) -> np.ndarray
 def piece_of(shape: Shape, size: Size, reach: float = 0) -> Piece:
     """A shape's pixels in a picture of this size. A mark takes in all that is within `reach` of it."""
     paths = [path * shape.scale(size) for path in shape.paths]
-    if shape.kind in ("outline", "box"):
+    if shape.form in ("outline", "box"):
         runs = codec.merge(codec.frPyObjects([path.ravel().tolist() for path in paths], size[1], size[0]))
         counts = run_lengths.unpack(runs["counts"])
         return Piece(run_lengths.used_columns(counts, size[1]).start, 0, run_lengths.pixels_of(counts, size[1]))
     (path,) = paths
-    radius = max(1, round(reach or MARK_RADIUS * min(size))) if shape.kind == "mark" else 0
+    radius = max(1, round(reach or MARK_RADIUS * min(size))) if shape.form == "mark" else 0
     start = np.floor(path.min(axis=0) - radius).clip(0, np.subtract(size, 1)).astype(int)
     stop = np.ceil(path.max(axis=0) + radius + 1).clip(start + 1, size).astype(int)
     (left, top), (width, height) = start.tolist(), (stop - start).tolist()
@@ -108,13 +108,13 @@ def paint(shapes: Sequence[Shape], labels: Mapping[str, int], rest: int, size: S
     """
     mask = np.full(size[::-1], rest, np.int32)
     for shape in shapes:
-        if shape.kind == "mark" and labels[shape.name] > 0:
+        if shape.form == "mark" and labels[shape.name] > 0:
             around = piece_of(shape, size, MARK_REACH * max(size))
             mask[around.window][around.pixels] = IGNORE
     top_area = np.full(size[::-1], np.iinfo(np.int32).max, np.int32)
     for shape in shapes:
         piece = piece_of(shape, size)
-        area = 0 if shape.kind == "mark" else np.count_nonzero(piece.pixels)
+        area = 0 if shape.form == "mark" else np.count_nonzero(piece.pixels)
         on_top = piece.pixels & (area <= top_area[piece.window])
         mask[piece.window][on_top] = labels[shape.name]
         top_area[piece.window][on_top] = area

@@ -15,10 +15,10 @@ from ..io.progress import say, warn
 from . import masks, yolo
 from .coco import read_coco
 from .drafts import find_drafts, results_folder, with_origin
-from .finder import PictureFinder
 from .labelme import read_labelme
+from .locator import PictureLocator
 from .project import with_projects_values
-from .records import Contents, Reading, parse_json
+from .records import Contents, LabelOptions, parse_json
 from .splits import split_words
 
 FORMATS = ("coco", "labelme", "yolo", "masks")
@@ -55,16 +55,16 @@ def _json_format(file: Path) -> str | None:
     return None
 
 
-class Source:
+class LabelSource:
     """A label file, or a folder that holds some, with the pictures that they may belong to."""
 
-    def __init__(self, path: Path, pictures: Sequence[Found], reading: Reading) -> None:
+    def __init__(self, path: Path, pictures: Sequence[Found], reading: LabelOptions) -> None:
         if not path.exists():
             raise XtraError(f"No such file or folder: {path}.")
         self.path, self.reading = path, reading
         self.folder = path if path.is_dir() else path.parent
         self.pictures = [found for found in pictures if not any(map(VIEW_FOLDERS.fullmatch, found.relative.parts))]
-        self.finder = PictureFinder(self.pictures)
+        self.locator = PictureLocator(self.pictures)
         self._photos = {found.path.resolve() for found in self.pictures}
         patterns = [word for word in reading.only if word not in FORMATS]
         files = sorted(_files_below(path)) if path.is_dir() else [path]
@@ -77,7 +77,7 @@ class Source:
         folder = PurePosixPath(*file.parent.relative_to(self.folder).parts)
         stems = dict.fromkeys(filter(None, [file.stem, ROLE.sub("", file.stem)]))
         names = [str(folder / (stem if Path(stem).suffix.lower() in EXTENSIONS else f"{stem}.txt")) for stem in stems]
-        return [name for name in names if self.finder.candidates(name)]
+        return [name for name in names if self.locator.candidates(name)]
 
     def _lists(self, folder: Path, names: Sequence[str]) -> list[Path]:
         """The nearest lists: in `folder`, on the way up to the source, or in the folder above that.
@@ -101,7 +101,7 @@ class Source:
             return False
         if file.resolve() not in self._photos:
             return True
-        namesakes = [found for name in self._picture_names(file) for found in self.finder.candidates(name)]
+        namesakes = [found for name in self._picture_names(file) for found in self.locator.candidates(name)]
         photos = [found.path for found in namesakes if not SAYS_MASK.search(str(found.relative))]
         if SAYS_MASK.search(str(file.relative_to(self.folder))):
             return any(photo.resolve() != file.resolve() for photo in photos)
@@ -176,7 +176,7 @@ class Source:
             stated = {file: (self._picture_names(file) or [file.name])[0] for file in files}
             return yolo.read_yolo(stated, lists, self.reading)
         own = {file.resolve() for file in files}
-        self.finder = PictureFinder([found for found in self.pictures if found.path.resolve() not in own])
+        self.locator = PictureLocator([found for found in self.pictures if found.path.resolve() not in own])
         named = {file: names[:1] for file in files if (names := self._picture_names(file))}
         if strays := [file for file in files if file not in named]:
             warn(f"{len(strays)} mask(s), such as {strays[0]}, are named after none of the pictures, and are left out.")

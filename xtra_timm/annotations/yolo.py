@@ -16,7 +16,7 @@ import yaml
 from ..errors import XtraError, first_line
 from ..io.files import read_text
 from .class_lists import read_class_list
-from .records import Contents, Reading, Record, plain_name
+from .records import Contents, LabelOptions, Record, plain_name
 from .shapes import VOID, Shape, corners
 
 LISTS = ("data.yaml", "dataset.yaml", "classes.txt", "obj.names", "*.yaml")
@@ -159,7 +159,7 @@ def _extras_of(files: Mapping[Path, Sequence[_Row]]) -> dict[Path, list[int]]:
     return {file: [doubtful if count is None else count for count in own] for file, own in counts.items()}
 
 
-def read_yolo(files: Mapping[Path, str], lists: Mapping[Path, Sequence[Path]], reading: Reading) -> Contents:
+def read_yolo(files: Mapping[Path, str], lists: Mapping[Path, Sequence[Path]], reading: LabelOptions) -> Contents:
     """`files` gives each its picture's name. The first of a folder's `lists` names its classes."""
     tables = {paths[0]: _read_names(paths[0]) for _, paths in sorted(lists.items()) if paths}
     rows = {file: _rows(file) for file in files}

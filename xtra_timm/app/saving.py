@@ -14,7 +14,7 @@ from ..errors import XtraError
 from ..export.folder import check_model_folder, save_model
 from ..io.files import locked, write_text
 from ..io.manifest import digest
-from ..parts.named.pipeline import fit_labels
+from ..teach.labelled import fit_labels
 from .files import MarksFile
 from .marks import is_flagged
 from .pictures import damage_of, hash_of, way_to

@@ -10,20 +10,20 @@ from PIL import Image
 
 from ..annotations.labelme import MARKS
 from ..annotations.records import Record, plain_name
+from ..cache import cache_folder
 from ..errors import UnreadablePicture, XtraError, first_line
+from ..io.device import resolve_device
 from ..io.discovery import find_all_pictures, fold
 from ..io.pictures import load_picture
-from ..models.device import resolve_device
-from ..models.features import cache_folder
 from ..models.loading import open_model
-from ..outputs.label_file import grey_png
 from ..outputs.pages import in_base64
 from ..outputs.polygons import polygon_of
+from ..outputs.saved import grey_png
 from ..parts.colours import preview
 from ..parts.legend import Legend
-from ..parts.named.lesson import Lesson
-from ..parts.named.merging import with_naming
 from ..parts.regions import find_regions
+from ..teach.lesson import Lesson
+from ..teach.merging import with_naming
 from .pictures import damage_of
 from .project import Project
 from .saving import save_project_model, saved_state

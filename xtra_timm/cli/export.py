@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     from ..io.progress import say
     from ..models.checkpoints import TRAIN_PY
     from ..models.loading import open_model
-    from ..parts.fitting.again import teach_again
+    from ..training.reteach import teach_again
 
     with locked(args.output):
         check_model_folder(args.output, args.overwrite, args.onnx)

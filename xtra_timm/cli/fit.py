@@ -8,8 +8,6 @@ from typing import Any
 from ..errors import XtraError
 from . import label_options, options
 
-TAUGHT_SIZE = 448
-
 
 def register(commands: Any) -> None:
     parser = options.new_command(
@@ -36,16 +34,16 @@ def register(commands: Any) -> None:
 
 
 def _teach(args: argparse.Namespace, settings: Any) -> tuple[Any, dict[str, Any]]:
+    from ..configs import read_values
     from ..parts import FitSettings, fit_labels
+    from ..parts.levels import MAPS_SIZE
 
     unused = {key for key, value in dataclasses.asdict(FitSettings()).items() if getattr(settings, key) != value}
     unused |= {name for name in ("factors", "cache") if getattr(args, name) is not None}
     if unused := unused - {"size", "seed"}:
         raise XtraError(f"{min(unused)} is for a fit without labels. With --labels, the labels give the parts.")
-    chosen = {
-        "size": TAUGHT_SIZE if args.size is None and settings.size == FitSettings.size else settings.size,
-        "seed": settings.seed,
-    }
+    has_size = args.size is not None or "size" in read_values(args.config)
+    chosen = {"size": settings.size if has_size else MAPS_SIZE, "seed": settings.seed}
     taught = fit_labels(
         args.folders, args.labels, args.model, device=args.device, **chosen, **label_options.given(args)
     )

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from typing import Any
 
-from ..annotations.records import Reading
+from ..annotations.records import LabelOptions
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:
@@ -29,5 +29,5 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 
 def given(args: argparse.Namespace) -> dict[str, Any]:
-    flags = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Reading)}
+    flags = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(LabelOptions)}
     return {name: value for name, value in flags.items() if value is not None}

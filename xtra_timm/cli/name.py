@@ -26,8 +26,8 @@ def run(args: argparse.Namespace) -> None:
     from ..io.files import locked
     from ..io.progress import say
     from ..models.loading import open_model
-    from ..parts.named.merging import name_factors, parse_names
-    from ..parts.named.renaming import renamed, with_kinds
+    from ..teach.merging import name_factors, parse_names
+    from ..teach.renaming import renamed, with_kinds
 
     parts = parse_names(args.parts)
     if not parts and args.kinds is None:

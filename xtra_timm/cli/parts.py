@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..annotations.records import Reading
+from ..annotations.records import LabelOptions
 from ..errors import XtraError
 from . import label_options, options
 
@@ -38,6 +38,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--names", action=argparse.BooleanOptionalAction, help="label parts by name, such as a bird's head"
     )
+    parser.add_argument("--config", metavar="FILE", help="YAML with thresholds to change; see PartSettings")
     options.add_device(parser)
     options.add_overwrite_edits(parser)
     parser.add_argument("--prune", action="store_true", help="remove the results whose pictures cannot be found")
@@ -84,9 +85,11 @@ def _objects(given: str | None) -> tuple[Path | None, dict[str, Any]]:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..configs import load_settings
     from ..outputs.folder import EXTRAS
     from ..outputs.job import write_parts
     from ..outputs.plan import Request
+    from ..parts import PartSettings
 
     if not args.photos and not (args.prune and args.output.is_dir()):
         raise XtraError("Name some pictures or folders. Only --prune, on a folder of results, needs none.")
@@ -94,9 +97,11 @@ def run(args: argparse.Namespace) -> int:
     objects, flags = _objects(args.objects)
     fields: dict[str, Any] = {"objects": None} if flags else {}
     flags |= {name: value for name, value in typed.items() if value is not None}
+    if args.config is not None:
+        flags["settings"] = load_settings(PartSettings, args.config, {}).changes()
     if args.scale is not None:
         fields["scale"] = args.scale or None
     extras = [name for name in EXTRAS if getattr(args, name)] + ["csv"] * bool(args.scale)
-    request = Request(fields, flags, objects, Reading(**label_options.given(args)), extras, args.prune, args.redo)
+    request = Request(fields, flags, objects, LabelOptions(**label_options.given(args)), extras, args.prune, args.redo)
     settings = options.pick(args, "model", "device", "batch_size", "workers", "overwrite")
     return 1 if write_parts(args.photos, args.output, request, **settings) else 0

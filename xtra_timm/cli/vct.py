@@ -60,8 +60,8 @@ def run_train(args: argparse.Namespace) -> None:
 
 
 def _open(args: argparse.Namespace) -> tuple[Any, Any]:
-    from ..models.device import resolve_device
-    from ..models.features import cache_folder
+    from ..cache import cache_folder
+    from ..io.device import resolve_device
     from ..models.loading import open_model
     from ..vct.data import open_concept_set
 

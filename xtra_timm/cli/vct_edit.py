@@ -25,13 +25,13 @@ def add_command(tasks: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..io.device import resolve_device
     from ..io.files import locked
     from ..io.pictures import load_picture
     from ..io.progress import say
-    from ..models.device import resolve_device
     from ..models.loading import open_model
-    from ..models.vct_sources import lasting_source
     from ..vct.edits import EditOutput, edit_picture
+    from ..vct.sources import lasting_source
 
     output = EditOutput(args.output)
     with locked(output.folder):

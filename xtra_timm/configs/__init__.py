@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..errors import XtraError, nearest
+from ..errors import XtraError
 from ..io.progress import warn
 from .checked import Checked
 from .yaml_file import read_yaml, setting_name
@@ -59,10 +59,7 @@ def load_settings(kind: type[Settings], config: str | Path | None, overrides: Ma
     known = [field.name for field in dataclasses.fields(kind)]
     flags = {key: value for key, value in overrides.items() if value is not None}
     values = _let_flags_win(read_values(config), flags, known)
-    for key in values:
-        if key not in known:
-            raise XtraError(f"Unknown setting {key!r} in {config}.{nearest(key, known)}")
-    settings = kind(**values)
+    settings = kind.of(values, f" in {config}")
     _check_twins(settings, values)
     for doubt in settings.doubts([key for key, value in values.items() if value is not None]):
         warn(doubt)

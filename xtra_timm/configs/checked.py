@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import reprlib
 import typing
-from collections.abc import Collection, Iterator
-from typing import Annotated, Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
-from ..errors import XtraError
+from ..errors import XtraError, nearest
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -92,6 +92,15 @@ class Checked:
         kind: Any = type(self)
         for name, adapter in _adapters(kind).items():
             object.__setattr__(self, name, _checked(name, getattr(self, name), adapter))
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], where: str = "") -> Self:
+        """From some of its fields. `where` ends the message about one that it lacks."""
+        known = [field.name for field in dataclasses.fields(cls)]
+        for key in values:
+            if key not in known:
+                raise XtraError(f"Unknown setting {key!r}{where}.{nearest(key, known)}")
+        return cls(**values)
 
     def doubts(self, given: Collection[str]) -> Iterator[str]:
         """Settings among those `given` by the user that another setting overrules."""

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from ..annotations.labels import Labels, check_outlined, describe, read_labels, without_side
+from ..annotations.labels import LabelledSet, check_outlined, describe, read_labels, without_side
 from ..annotations.layouts import hold_out, read_splits, unpacked
-from ..annotations.records import Reading
+from ..annotations.records import LabelOptions
 from ..annotations.sample import AnnotatedSet, Sample
 from ..annotations.shapes import IGNORE
 from ..configs.checked import BatchSize, Count, CountOrZero, Positive, Share, Size, Whole, Width
@@ -40,7 +40,7 @@ WATCH_SIZE = 224
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneSettings(VitSettings, Reading):
+class FinetuneSettings(VitSettings, LabelOptions):
     init: Literal["pretrained", "dinov2", "scratch"] = "pretrained"
     channels: Annotated[Count, Field(le=4096)] = 256  # of the pyramid and the heads
     proposals: Width = 512  # regions sampled in each picture, for detection
@@ -85,7 +85,7 @@ def _train(task: ModuleTask, loader: Any, run: Run, description: dict[str, Any],
     Trainer(task, loader, run.settings, run, description).train()
 
 
-def _masks(root: Path, settings: FinetuneSettings) -> tuple[AnnotatedSet, Labels]:
+def _masks(root: Path, settings: FinetuneSettings) -> tuple[AnnotatedSet, LabelledSet]:
     """A data set's own splits; or else its labels, or those given apart, split here."""
     data, labels = (None, None) if settings.labels else read_splits(unpacked(root), settings)
     if data is None or labels is None or not data.train:
@@ -148,7 +148,7 @@ def _detect(root: Path, settings: FinetuneSettings, run: Run, device: torch.devi
         )
     if not any(sample.shapes for sample in data.test):
         raise XtraError(f"The validation split of {root} has no annotations to score.")
-    if boxes := sum(shape.kind == "box" for sample in labels.samples for shape in sample.shapes):
+    if boxes := sum(shape.form == "box" for sample in labels.samples for shape in sample.shapes):
         warn(f"{boxes} annotation(s) have no segmentation. Their boxes stand in as masks, also in the mask scores.")
     loader = make_loader(Instances(data.train, data.part_names), settings, collate_lists)
     run.use_data(identity_of([*data.train_annotations, *(sample.path for sample in data.train)]))

@@ -18,7 +18,7 @@ from ..io.preprocess import Preprocess
 from ..io.progress import progress
 from ..metrics.clustering import class_ious, contingency
 from ..models.xtra_vit import XtraVisionTransformer
-from ..parts.labels import enlarged_argmax
+from ..parts.grids import enlarged_argmax
 from ..training.base import ModuleTask, ViTContainer
 from .pooling import PortablePool
 from .pyramid import FeaturePyramid

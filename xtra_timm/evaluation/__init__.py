@@ -1,7 +1,7 @@
 """Evaluating any plain ViT, with factors or without. Each function returns what `xtra eval --json` prints."""
 
 from ..annotations.layouts import read_dataset
-from ..models.features import patch_tokens
+from ..cache import patch_tokens
 from .factors import evaluate_factors
 from .knn import evaluate_knn, knn_accuracy
 from .linear import evaluate_linear

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from ..io.device import resolve_device
 from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess
 from ..io.progress import progress
 from ..metrics.factors import orthogonality, residuals
-from ..models.device import resolve_device
 from ..models.loading import ModelSource, open_model
 
 

@@ -9,13 +9,13 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..annotations.sample import AnnotatedSet, Sample
+from ..cache import ContextCache, cache_folder
 from ..errors import XtraError
+from ..io.device import resolve_device
 from ..io.progress import progress
 from ..metrics.clustering import class_ious, contingency
-from ..models.device import resolve_device
-from ..models.features import ContextCache, cache_folder
 from ..models.loading import Family, ModelSource, open_model
-from ..parts.labels import enlarged_argmax
+from ..parts.grids import enlarged_argmax
 from .linear import train_probe
 from .vectors import check_features
 

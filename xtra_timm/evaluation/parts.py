@@ -11,24 +11,23 @@ from sklearn.cluster import KMeans
 
 from ..annotations.labels import without_side
 from ..annotations.sample import AnnotatedSet, Sample, UprightSample
+from ..cache import ContextCache, FeatureCache, cache_folder
 from ..errors import XtraError
+from ..io.device import resolve_device
 from ..io.progress import progress
 from ..metrics.clustering import ari, class_ious, contingency, match_parts, nmi
 from ..metrics.landmarks import centroids, landmark_error
-from ..models.device import resolve_device
-from ..models.features import ContextCache, FeatureCache, cache_folder
 from ..models.loading import Family, ModelSource, open_model
-from ..parts.decode import Levels, level_of, reading_size
-from ..parts.labels import enlarged_argmax
+from ..parts.grids import enlarged_argmax
+from ..parts.levels import Levels, level_of, reading_size
 from ..parts.predictor import PartPredictor
-from .remembered import remember_passes
 
 CLUSTER_POINTS = 50_000
 MAX_CLUSTERS = 256
-Labeller = Callable[[Sample, UprightSample], np.ndarray]
+LabelFunction = Callable[[Sample, UprightSample], np.ndarray]
 
 
-def _cluster_labeller(cache: FeatureCache, samples: list[Sample], count: int, seed: int) -> Labeller:
+def _cluster_labeller(cache: FeatureCache, samples: list[Sample], count: int, seed: int) -> LabelFunction:
     """k-means on unit-length patches: the best of five starts."""
     generator, points = torch.Generator().manual_seed(seed), []
     for sample in progress(samples, "Features"):
@@ -48,7 +47,7 @@ def _cluster_labeller(cache: FeatureCache, samples: list[Sample], count: int, se
 
 
 def score_labels(
-    data: AnnotatedSet, label: Labeller, count: int, background: bool = True, *, names: Sequence[str] | None = None
+    data: AnnotatedSet, label: LabelFunction, count: int, background: bool = True, *, names: Sequence[str] | None = None
 ) -> dict[str, Any]:
     """Score any method's labels, x 100.
 
@@ -94,7 +93,7 @@ def _score_by_name(table: np.ndarray, data: AnnotatedSet, names: Sequence[str]) 
     return {"miou": float(np.mean(list(ious.values()))), "iou": ious}
 
 
-def _score_keypoints(data: AnnotatedSet, label: Labeller, count: int, background: bool) -> dict[str, Any]:
+def _score_keypoints(data: AnnotatedSet, label: LabelFunction, count: int, background: bool) -> dict[str, Any]:
     def measure(samples: list[Sample]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         tables, centres, points = [], [], []
         for sample in progress(samples, "Scoring"):
@@ -153,11 +152,11 @@ def evaluate_parts(
     level = level_of(vit, factors)
     predictor = None
     if refine:
-        predictor = remember_passes(PartPredictor(vit, size, device, factors=factors), cache_folder(cache))
+        predictor = PartPredictor(vit, size, device, factors=factors, cache=cache_folder(cache))
 
     def label(sample: Sample, loaded: UprightSample) -> np.ndarray:
         if predictor is not None:
-            return predictor.legend.to_indices(predictor(loaded.picture).labels)
+            return predictor(loaded.picture).indices
         patches, stream = features.context(sample.path)
         return Levels.decode(vit, patches, stream, loaded.picture).labels(level, loaded.picture.size)
 

@@ -14,7 +14,7 @@ from ..io.preprocess import Preprocess
 from ..io.progress import in_threads
 from ..models.xtra_vit import XtraVisionTransformer
 from ..parts.colours import overlay
-from ..parts.decode import Levels
+from ..parts.levels import Levels
 from ..training.pretrain import SHEET_PICTURES, PretrainSettings
 from ..training.report import Findings
 from .knn import evaluate_knn

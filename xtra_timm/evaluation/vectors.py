@@ -13,13 +13,13 @@ from PIL import Image
 from torch import Tensor
 
 from ..annotations.sample import AnnotatedSet
+from ..cache import Store, Tensors, cache_folder, cache_key
 from ..data.augment import dino_view
 from ..errors import UnreadablePicture, XtraError
+from ..io.device import resolve_device
 from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess, check_square
 from ..io.progress import progress
-from ..models.device import resolve_device
-from ..models.features import Entry, Store, cache_folder, cache_key
 from ..models.loading import Family, ModelSource, open_model
 
 FEATURES = ("backbone", "factors", "both")
@@ -72,7 +72,7 @@ class Embedder:
         return lambda picture: self.preprocess.normalize(augment(picture))
 
     @torch.no_grad()
-    def _compute(self, paths: Sequence[Path], view: str, start: int) -> Entry:
+    def _compute(self, paths: Sequence[Path], view: str, start: int) -> Tensors:
         transform, batches = self._view(view), []
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, torch.random.fork_rng(devices=[]):
             torch.manual_seed(2 * start + (view == "second"))

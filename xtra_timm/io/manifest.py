@@ -23,7 +23,7 @@ FORMAT_VERSION = 2
 
 
 class Entry(NamedTuple):
-    kind: str  # such as "labels" or "model". A command removes only its own kinds
+    role: str  # such as "labels" or "model". A command removes only its own roles
     path: str  # the file's name, or another where the user's file has that
     sha256: str
     made_from: Any = None  # JSON values. The file is current while they are the same
@@ -131,8 +131,8 @@ class Manifest:
         for leftover in self.folder.glob(PARTIAL_PREFIX + "*"):
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
 
-    def names(self, *kinds: str) -> list[str]:
-        return [name for name, entry in self.entries.items() if entry.kind in kinds]
+    def names(self, *roles: str) -> list[str]:
+        return [name for name, entry in self.entries.items() if entry.role in roles]
 
     def path(self, name: str) -> Path:
         """Where our file of this name is."""
@@ -161,9 +161,9 @@ class Manifest:
             self._record(name, entry)
         return True
 
-    def displaced(self, *kinds: str) -> list[tuple[Path, Path]]:
+    def displaced(self, *roles: str) -> list[tuple[Path, Path]]:
         """Each file of the user's that has one of our names, with the file that we wrote in its stead."""
-        return [(self.folder / name, self.path(name)) for name in self.names(*kinds) if self.entries[name].path != name]
+        return [(self.folder / name, self.path(name)) for name in self.names(*roles) if self.entries[name].path != name]
 
     def _is_free(self, path: str, name: str, sha256: str | None = None) -> bool:
         """Whether nothing would be lost if the file of this name, with this hash, were put at `path`."""
@@ -186,7 +186,7 @@ class Manifest:
         return next(path for path in itertools.chain([name], others) if self._is_free(path, name, sha256))
 
     @contextmanager
-    def writing(self, name: str, kind: str, made_from: Any = None, note: Any = None) -> Iterator[Path]:
+    def writing(self, name: str, role: str, made_from: Any = None, note: Any = None) -> Iterator[Path]:
         """Yield a hidden path to write to. If the block succeeds it becomes our file, beside any of the user's."""
         self.folder.mkdir(parents=True, exist_ok=True)
         partial = partial_path(self.folder)
@@ -195,7 +195,7 @@ class Manifest:
             sync(partial)
             sha256 = str(file_hash(partial))
             with self._lock:
-                entry = Entry(kind, self._place(name, sha256), sha256, made_from, note)
+                entry = Entry(role, self._place(name, sha256), sha256, made_from, note)
                 if name in self.entries and self.entries[name].path not in (name, entry.path):
                     self.remove(name)
                 self._announce(name, entry)
@@ -218,11 +218,11 @@ class Manifest:
                     (self.folder / parent).rmdir()
         del self.entries[name]
 
-    def adopt(self, kind: str, files: Mapping[str, str | None], made_from: Any = None, note: Any = None) -> None:
+    def adopt(self, role: str, files: Mapping[str, str | None], made_from: Any = None, note: Any = None) -> None:
         """Record files that an earlier release wrote, each with its hash. None stands for the file as it is."""
         for name, sha256 in files.items():
             if name not in self.entries and (sha256 := sha256 or file_hash(self.folder / name)):
-                self.entries[name], self._owners[name] = Entry(kind, name, sha256, made_from, note), name
+                self.entries[name], self._owners[name] = Entry(role, name, sha256, made_from, note), name
 
     def check_free(self, names: Sequence[str]) -> None:
         """Refuse names that the user's files have, for a command whose files cannot go by other names."""
@@ -233,20 +233,20 @@ class Manifest:
                     "Move it, or choose another folder."
                 )
 
-    def check_set(self, kind: str, names: Sequence[str], overwrite: bool) -> None:
+    def check_set(self, role: str, names: Sequence[str], overwrite: bool) -> None:
         """Refuse, before any long work, a folder that cannot take a set of files that belong together."""
         check_writable(self.folder)
         if self.folder.exists() and not is_empty(self.folder):
-            if not self.names(kind):
+            if not self.names(role):
                 self.check_free(names)
-                raise XtraError(f"{self.folder} holds other files, and no {kind} of ours. Choose a new or empty one.")
+                raise XtraError(f"{self.folder} holds other files, and no {role} of ours. Choose a new or empty one.")
             if not overwrite:
                 raise XtraError(f"{self.folder} already exists. Choose another folder, or pass --overwrite.")
         self.check_free(names)
 
     @contextmanager
-    def writing_set(self, kind: str, names: Sequence[str]) -> Iterator[Path]:
-        """Yield a hidden folder to fill. If the block succeeds, its files replace all our earlier ones of this kind.
+    def writing_set(self, role: str, names: Sequence[str]) -> Iterator[Path]:
+        """Yield a hidden folder to fill. If the block succeeds, its files replace all our earlier ones of this role.
 
         The last of `names` leaves first and arrives last, so that it never lies beside a mixture of old and new.
         """
@@ -256,7 +256,7 @@ class Manifest:
         try:
             yield staging
             written = [name for name in names if (staging / name).exists()]
-            entries = {name: Entry(kind, name, str(file_hash(staging / name))) for name in written}
+            entries = {name: Entry(role, name, str(file_hash(staging / name))) for name in written}
             for name in written:
                 sync(staging / name)
             if not exists:
@@ -272,7 +272,7 @@ class Manifest:
             self._swap(staging, [name for name in reversed(names) if self.is_ours(name)], written)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-        self.entries = {name: entry for name, entry in self.entries.items() if entry.kind != kind} | entries
+        self.entries = {name: entry for name, entry in self.entries.items() if entry.role != role} | entries
         self.save()
         self.sweep()
 

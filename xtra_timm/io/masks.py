@@ -24,11 +24,11 @@ BLEND_ERROR = 24  # how far a blend may lie from the line between its two paints
 
 class Mask(NamedTuple):
     values: np.ndarray  # [H, W]: grey values, a palette's indices, or colours as 0xRRGGBB; or CLEAR
-    kind: Literal["grey", "palette", "colour", "deep"]  # the last has values beyond 0-255, which are no greys
+    form: Literal["grey", "palette", "colour", "deep"]  # the last has values beyond 0-255, which are no greys
     palette: np.ndarray  # [256]: the colour of each grey value or index
 
     def colours_of(self, values: np.ndarray) -> np.ndarray:
-        if self.kind in ("colour", "deep"):
+        if self.form in ("colour", "deep"):
             return values
         return np.where(values == CLEAR, CLEAR, self.palette[values.clip(min=0)])
 
@@ -44,25 +44,25 @@ def _channels(colours: np.ndarray) -> np.ndarray:
 def decode_mask(image: Image.Image, stretch: int = 1) -> Mask:
     """A pixel is clear if it is less than half as opaque as the most opaque one."""
     values, palette = np.asarray(image), np.arange(256, dtype=np.int32) * GREY
-    kind: Literal["grey", "palette", "colour", "deep"] = "grey"
+    form: Literal["grey", "palette", "colour", "deep"] = "grey"
     if image.mode in ("P", "PA"):
-        kind, entries = "palette", _packed(np.reshape(image.getpalette() or [], (-1, 3)))
+        form, entries = "palette", _packed(np.reshape(image.getpalette() or [], (-1, 3)))
         palette[: len(entries)] = entries
     if image.mode in ("LA", "PA"):
         values = values[..., 0]
     elif values.ndim == 3:
         rgb = np.asarray(image.convert("RGB"))
         is_grey = (rgb == rgb[..., :1]).all()
-        kind, values = ("grey", rgb[..., 0]) if is_grey else ("colour", _packed(rgb))
+        form, values = ("grey", rgb[..., 0]) if is_grey else ("colour", _packed(rgb))
     if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
         raise ValueError("it holds values that are not whole numbers")
     values = values.astype(np.int32) // stretch
-    if kind == "grey" and not 0 <= values.min() <= values.max() <= 255:
-        kind = "deep"
+    if form == "grey" and not 0 <= values.min() <= values.max() <= 255:
+        form = "deep"
     if image.has_transparency_data:
         alpha = np.asarray(image.convert("RGBA").getchannel("A"))
         values[alpha <= alpha.max() // 2] = CLEAR
-    return Mask(values, kind, palette)
+    return Mask(values, form, palette)
 
 
 def _tiff_values(tiff: Tiff) -> Image.Image:
@@ -140,12 +140,12 @@ def harden(mask: Mask, named: Collection[int] = ()) -> Mask:
     """Give each shade of a soft edge to the paint that it has most of. The `named` values are never shades."""
     present = values_in(mask.values)
     unnamed = present - {*named, CLEAR}
-    counts_classes = mask.kind == "grey" and max(present - {255}, default=0) < SMALL_VALUES
-    if mask.kind == "deep" or counts_classes or len(unnamed) < 2 or len(present) < 4:
+    counts_classes = mask.form == "grey" and max(present - {255}, default=0) < SMALL_VALUES
+    if mask.form == "deep" or counts_classes or len(unnamed) < 2 or len(present) < 4:
         return mask
     solid = solid_values(mask.values)
     thin = unnamed - {*solid}
-    if len(thin) < 2 or len(solid) > SMALL_VALUES or (mask.kind != "colour" and len(thin) < len(solid)):
+    if len(thin) < 2 or len(solid) > SMALL_VALUES or (mask.form != "colour" and len(thin) < len(solid)):
         return mask
     paints: dict[int, np.ndarray] = {}
     for value in [*sorted(present - unnamed), *solid]:
@@ -180,10 +180,10 @@ def painted(image: Image.Image) -> np.ndarray:
         colours = mask.colours_of(harden(mask).values)
         has_black_ground = len(values_in(colours) - {CLEAR, 0}) == 1
         return colours > 0 if has_black_ground else colours != CLEAR
-    if mask.kind in ("grey", "deep"):
+    if mask.form in ("grey", "deep"):
         return marked(mask.values)
     paints = mask.colours_of(present)
-    if _channels(paints).max(axis=1).min() >= SMALL_VALUES and mask.kind == "palette":
+    if _channels(paints).max(axis=1).min() >= SMALL_VALUES and mask.form == "palette":
         return mask.values > 0  # it has no black, so its first entry is the ground
     if not (paints % GREY).any():
         return marked(mask.colours_of(mask.values) // GREY)
@@ -198,6 +198,6 @@ def looks_like_mask(path: os.PathLike[str], colours: bool) -> bool:
     except XtraError:
         return False
     same_as_neighbour = mask.values[:, 1:] == mask.values[:, :-1]
-    if same_as_neighbour.sum() < FLAT_SHARE * mask.values.size or (mask.kind == "colour" and not colours):
+    if same_as_neighbour.sum() < FLAT_SHARE * mask.values.size or (mask.form == "colour" and not colours):
         return False
     return len(values_in(mask.values)) < 256 or len(values_in(harden(mask).values)) < 256

@@ -35,7 +35,7 @@ TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-Source = str | os.PathLike[str] | IO[bytes] | Image.Image
+PictureSource = str | os.PathLike[str] | IO[bytes] | Image.Image
 _warnings_lock = threading.Lock()
 
 
@@ -166,7 +166,7 @@ def read_header(path: os.PathLike[str]) -> Header:
     return Header(image.size[::-1] if sideways else image.size, orientation)
 
 
-def load_picture(source: Source) -> Image.Image:
+def load_picture(source: PictureSource) -> Image.Image:
     """An upright RGB picture in sRGB, with transparency laid on white. Of several frames, the first."""
     name = source if isinstance(source, str | os.PathLike) else "the picture"
     try:

@@ -10,8 +10,6 @@ from torch import Tensor, nn
 UNKNOWN = "unknown"
 FIRST_VALUE, LAST_VALUE = 101, 255  # of a named part in the labels. Those below are the factors' numbers
 SHARPNESS = 20.0  # of the looks' votes
-LEAST_SHARE = 0.5  # of those votes
-LEAST_LIKENESS = 0.35  # the cosine to the kind's nearest look
 
 
 class Word(NamedTuple):
@@ -73,13 +71,13 @@ class Vocabulary(nn.Module):
         words = {*self.rows(), *(word for word, _ in self.factor_words())}
         return sorted((word for word in words if word.value), key=lambda word: word.value)
 
-    def kind_of(self, patches: Tensor) -> str | None:
-        """From an object's patches `[N, D]`. None if it is of no known kind, or of no clear one."""
+    def kind_of(self, patches: Tensor, least_votes: float, least_likeness: float) -> str | None:
+        """From an object's patches `[N, D]`. None unless a kind has that share of the votes, and a look so near."""
         kinds, look = self.kinds(), F.normalize(F.normalize(patches.float(), dim=1).sum(dim=0), dim=0)
         cosines = self.looks.float() @ look
         votes = cosines.new_zeros(len(kinds) + 1).index_add_(0, self.look_kinds, (SHARPNESS * cosines).softmax(dim=0))
         share, best = votes.max(dim=0)
-        is_sure = best > 0 and share >= LEAST_SHARE and cosines[self.look_kinds == best].max() >= LEAST_LIKENESS
+        is_sure = best > 0 and share >= least_votes and cosines[self.look_kinds == best].max() >= least_likeness
         return kinds[int(best) - 1] if is_sure else None
 
     def scores(self, patches: Tensor, kind: str) -> tuple[Tensor, list[Word]]:

@@ -118,6 +118,6 @@ def model_in_checkpoint(path: Path, pretrained: bool, ema: bool, args: dict[str,
     provenance["weights"] = f"{which} of {path.name}, after epoch {checkpoint.get('epoch', 0) + 1}"
     if ours and "teacher" in ours:
         provenance["teacher"] = ours["teacher"]
-    if ours and ours["job"] == "pretrain" and stored.started_trained(ours):
-        provenance["started_from"] = ours["model"]
+    if ours and ours["job"] == "pretrain" and (start := stored.started_from(ours)):
+        provenance["started_from"] = start
     return model, provenance

@@ -17,11 +17,6 @@ def backbone_state(model: nn.Module) -> dict[str, torch.Tensor]:
     return {k: v for k, v in model.state_dict().items() if not is_factor_key(k) and not k.startswith(skipped)}
 
 
-def digest_of(pixels: torch.Tensor) -> str:
-    """A name for a model's input."""
-    return hashlib.sha256(str(pixels.shape).encode() + pixels.contiguous().numpy().tobytes()).hexdigest()[:32]
-
-
 def _behaviour(name: str, module: nn.Module) -> object:
     """An activation has no tensors to be told by, and its class may be renamed, so it is asked."""
     if not name.endswith(".act") or next(module.parameters(), None) is not None:

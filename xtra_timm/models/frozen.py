@@ -1,19 +1,10 @@
 """What a frozen backbone offers the factor tokens. With that on disk, they train without running its blocks."""
 
-import functools
-from pathlib import Path
-
 import torch
-from PIL import Image
 from torch import Tensor
 
-from ..io.manifest import digest
-from ..io.pictures import content_hash, load_picture
-from ..io.preprocess import Preprocess
-from .features import Entry, Store
-from .fingerprint import fingerprint
 from .schedule import STREAM_BLOCKS
-from .xtra_vit import Tree, XtraVisionTransformer, is_factor_key
+from .xtra_vit import Tree, XtraVisionTransformer
 
 
 def first_block(vit: XtraVisionTransformer) -> int:
@@ -22,7 +13,7 @@ def first_block(vit: XtraVisionTransformer) -> int:
 
 
 @torch.no_grad()
-def offered(vit: XtraVisionTransformer, pixels: Tensor) -> Entry:
+def offered(vit: XtraVisionTransformer, pixels: Tensor) -> dict[str, Tensor]:
     """For one picture `[C, H, W]`, in half precision and without the factor tokens.
 
     "front" `[lead + N, D]` enters `first_block`, "keys" and "values" `[blocks, heads, lead + N, D / heads]` are those
@@ -40,29 +31,17 @@ def offered(vit: XtraVisionTransformer, pixels: Tensor) -> Entry:
     return {name: value.half() for name, value in entry.items()}
 
 
-def tree_of(vit: XtraVisionTransformer, entry: Entry) -> Tree:
-    """The factors' maps, for a batch of the one picture that was `offered`. They are never a user's named parts."""
-    batch = {name: value[None].to(vit.factor_token) for name, value in entry.items()}
+def resume(vit: XtraVisionTransformer, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+    """CLS, the patch grid, the stream and the stages' assignments, from a batch of what was `offered`."""
+    batch = {name: value.to(vit.factor_token) for name, value in batch.items()}
     if not vit.joint:
-        return vit.factor_tree(batch["patches"], vit.read(batch["keys"], batch["values"])[0], False)
-    tokens, stream, _, _ = vit._run_blocks(batch["front"], True, [], len(vit.blocks), first_block(vit))
-    return vit.factor_tree(vit._patch_grid(vit.norm(tokens), batch["patches"]), stream, False)
+        return batch["cls"], batch["patches"], *vit.read(batch["keys"], batch["values"])
+    tokens, stream, made, _ = vit._run_blocks(batch["front"], True, [], len(vit.blocks), first_block(vit))
+    tokens = vit.norm(tokens)
+    return vit._summary(tokens), vit._patch_grid(tokens, batch["patches"]), stream, made
 
 
-class FrozenFeatures:
-    """What is `offered` for each whole picture. With `square` it is stretched, so that pictures can share a batch."""
-
-    def __init__(self, store: Store, vit: XtraVisionTransformer, size: int, square: bool = True) -> None:
-        self.store, self.vit, self.preprocess, self.square = store, vit, Preprocess.for_model(vit, size), square
-        backbone = fingerprint(vit, lambda name: not is_factor_key(name) and not name.startswith(("head.", "joint")))
-        self._hash = functools.cache(content_hash)
-        self.key = f"offered-{size}{'' if square else '-whole'}-{digest([backbone, self.preprocess, first_block(vit)])}"
-
-    def _compute(self, path: Path) -> Entry:
-        picture, preprocess = load_picture(path), self.preprocess
-        if not self.square:
-            return offered(self.vit, preprocess.whole(picture))
-        return offered(self.vit, preprocess.normalize(picture.resize((preprocess.size,) * 2, Image.Resampling.BICUBIC)))
-
-    def __getitem__(self, path: Path) -> Entry:
-        return self.store.get(f"{self.key}/{self._hash(path)[:32]}", lambda: self._compute(path))
+def tree_of(vit: XtraVisionTransformer, entry: dict[str, Tensor]) -> Tree:
+    """The factors' maps, for a batch of the one picture that was `offered`. They are never named parts."""
+    _, patches, stream, _ = resume(vit, {name: value[None] for name, value in entry.items()})
+    return vit.factor_tree(patches, stream, False)

@@ -16,6 +16,7 @@ from .schedule import checked_stages, even_stages
 from .xtra_vit import Tree, XtraVisionTransformer
 
 MAX_SPECIALISTS = 256
+SURE = 0.9  # a specialist's weight
 SPECIALISTS_BLOCKS = 2  # that the tokens pass through
 
 
@@ -80,6 +81,15 @@ class SpecialistVit(ReleasedVit):
         self.mixing = SpecialistHead(self.embed_dim, self.factor_schedule[0], count, unmixing, **dd)
         self.readout.set_kind(args["readout"] or "pooled")
 
+    def stream_from(self, hidden: Tensor) -> Tensor:
+        """The stream, if it reads only some tokens `[1, n, D]` of the last result of `forward_tapped`."""
+        return self._run_blocks(hidden, True, [-1], len(self.blocks), self.stream_start)[1]
+
+    def chosen_set(self, stream: Tensor) -> int | None:
+        """The specialist that one picture's stream chooses, if it is sure."""
+        weights = self.mixing.route(self.norm(stream))[0]
+        return int(weights.argmax()) if weights.max() > SURE else None
+
     def _layers_of_stages(self) -> list[int]:
         return even_stages(len(self.blocks), len(self.aggregations))
 
@@ -112,4 +122,4 @@ def class_for(specialists: int | None, unmixing: bool) -> type[XtraVisionTransfo
 
 def has_router(model: XtraVisionTransformer) -> bool:
     """Whether it chooses one kind of object for all that its tokens read."""
-    return isinstance(model, SpecialistVit) and len(model.mixing.prototypes) > 1
+    return isinstance(model, SpecialistVit) and len(model.mixing.prototypes) > 1 and model.stream_start > 0

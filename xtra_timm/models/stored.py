@@ -1,9 +1,12 @@
 """Every rule for models, runs and sheets that earlier releases stored. `outputs/stored/` has those for results."""
 
+import importlib
 import json
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from torch import nn
@@ -29,6 +32,18 @@ def complete_pickle(state: dict[str, Any]) -> dict[str, Any]:
     later["head_args"] = {"specialists": specialists, "unmixing": unmixing, "stage_blocks": None, "readout": None}
     later["head_args"] |= {"assignment": "hard", "assignment_tau": 1.0}
     return {key: value for key, value in later.items() if key not in modules} | state
+
+
+def open_pickles_of(earlier: str, now: str) -> None:
+    """Let pickle find the classes of a module that has moved. It is imported when one is asked for."""
+
+    def find(name: str) -> Any:
+        if name.startswith("__"):  # tools ask every module for these
+            raise AttributeError(name)
+        return getattr(importlib.import_module(now), name)
+
+    sys.modules[earlier] = ModuleType(earlier)
+    vars(sys.modules[earlier])["__getattr__"] = find
 
 
 def folder_args(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,10 +83,11 @@ def resumed_name(name: str, model_args: Mapping[str, Any]) -> str:
     return f"{name}.dinov2_v1" if is_bare and has_one_level else name
 
 
-def started_trained(record: Mapping[str, Any]) -> bool:
-    """Format 1 did not record it, and had no joint weights."""
+def started_from(record: Mapping[str, Any]) -> str | None:
+    """The trained model that a pretraining run began with. Format 1 did not record it, and had no joint weights."""
     usual = "scratch" if record["model"].endswith("_joint") else "pretrained"
-    return (record.get("started_as") or record.get("init") or usual) == "pretrained"
+    start = record.get("started_as") or record.get("init") or usual
+    return {"pretrained": record["model"], "scratch": None, "dinov2": None}.get(start, start)
 
 
 def model_files(folder: Path) -> dict[str, str | None]:

@@ -27,7 +27,8 @@ from .schedule import resolve_schedule, stream_plan
 from .stored import complete_pickle
 
 MLP_LAYERS = {"mlp": Mlp, "swiglu": SwiGLU, "swiglu_packed": SwiGLUPacked}
-FACTOR_PREFIXES = ("factor_token", "adapters.", "aggregations.", "mixing.", "readout.", "naming.", "vocabulary.")
+STREAM_PREFIXES = ("factor_token", "adapters.", "aggregations.")
+FACTOR_PREFIXES = (*STREAM_PREFIXES, "mixing.", "readout.", "naming.", "vocabulary.")
 
 
 def is_factor_key(name: str) -> bool:
@@ -457,10 +458,18 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
 
     def forward_backbone(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What leaves the blocks: CLS `[B, D]`, the patch grid `[B, h, w, D]` and the stream `[B, M, D]`."""
-        grid = self._patchify(x)
-        tokens, stream, _, _ = self._run_blocks(self._embed(grid, True), True, [-1], len(self.blocks))
+        cls, patches, stream, _ = self.forward_tapped(x)
+        return cls, patches, stream
+
+    def forward_tapped(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The same, and the sequence `[B, lead + N, D]` that enters the last two blocks.
+
+        There DINOv2 still tells two like objects apart, which is what the object finder needs.
+        """
+        grid, depth = self._patchify(x), len(self.blocks)
+        tokens, stream, _, tapped = self._run_blocks(self._embed(grid, True), True, [max(0, depth - 3)], depth)
         tokens = self.norm(tokens)
-        return self._summary(tokens), self._patch_grid(tokens, grid), stream
+        return self._summary(tokens), self._patch_grid(tokens, grid), stream, tapped[0]
 
     def forward_patches(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """CLS `[B, D]` and the patch grid `[B, h, w, D]`, without the cost of the factors in a one-way model."""

@@ -20,7 +20,7 @@ from ..io.progress import in_threads
 
 LABELS, OBJECTS, OVERLAY, ARRAYS = ".labels.png", ".objects.png", ".overlay.jpg", ".npz"
 HIDDEN = ".xtra-results"
-PICTURE_KINDS = ("labels", "overlay", "objects", "arrays", "photo", "script", "crops", "labelme", "yolo")
+PICTURE_ROLES = ("labels", "overlay", "objects", "arrays", "photo", "script", "crops", "labelme", "yolo")
 Place = tuple[str, str]  # a file's real folder, and its name
 
 
@@ -136,7 +136,7 @@ class Catalogue:
     def picture_files(self) -> list[tuple[str, Entry]]:
         """The name and entry of every visible file that belongs to one picture. Its note is a `FileNote`."""
         entries = self.manifest.entries.items()
-        return [(name, entry) for name, entry in entries if entry.kind in PICTURE_KINDS and entry.note]
+        return [(name, entry) for name, entry in entries if entry.role in PICTURE_ROLES and entry.note]
 
     def _as_it_is_now(self, found: Found, known: dict[Place, list[PictureRecord]]) -> PictureRecord:
         """With its hash, if a record vouches for that."""

@@ -9,8 +9,9 @@ import yaml
 
 from ..annotations.records import PICTURE_HASH
 from ..parts.legend import Legend
-from .label_file import Result
+from ..parts.result import Parts
 from .polygons import polygon_of
+from .saved import SavedParts
 
 LABELME, YOLO = "labelme/{}.json", "yolo/labels/{}.txt"
 YOLO_NAMES, YOLO_OBJECTS = "yolo/data.yaml", "yolo/objects/{}.csv"
@@ -28,24 +29,26 @@ def labelme_file(shapes: list[dict[str, Any]], picture: str, size: tuple[int, in
     return content | {"imagePath": picture, "imageData": None, "imageHeight": size[1], "imageWidth": size[0]}
 
 
-def write_labelme(path: Path, result: Result, picture: str) -> None:
+def write_labelme(path: Path, result: SavedParts, picture: str) -> None:
     shapes = [
-        labelme_shape(each.name, polygon_of(each, "polygon").tolist(), group=each.object if result.objects else None)
+        labelme_shape(
+            each.name, polygon_of(each, "polygon").tolist(), group=each.object if result.has_objects else None
+        )
         for each in sorted(result.regions(), key=lambda region: -region.area)  # LabelMe paints them in this order
     ]
-    content = labelme_file(shapes, picture, result.size()) | {PICTURE_HASH: result.sha256}
+    content = labelme_file(shapes, picture, result.size) | {PICTURE_HASH: result.sha256}
     path.write_text(json.dumps(content), encoding="ascii")
 
 
-def write_yolo(path: Path, result: Result) -> None:
-    parts, size = result.details().legend.names[1:], result.size()
+def write_yolo(path: Path, result: Parts) -> None:
+    parts, size = result.legend.names[1:], result.size
     with path.open("w", encoding="ascii", newline="\n") as file:
         for region in result.regions():
             fractions = (polygon_of(region) / size).ravel()
             print(parts.index(region.name), *(f"{value:.6f}" for value in fractions), file=file)
 
 
-def write_yolo_objects(path: Path, result: Result) -> None:
+def write_yolo_objects(path: Path, result: Parts) -> None:
     """YOLO's lines have no room for it, so each line here is the object of the same line there."""
     path.write_text("".join(f"{region.object}\n" for region in result.regions()), encoding="ascii", newline="\n")
 

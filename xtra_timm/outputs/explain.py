@@ -17,9 +17,10 @@ from ..io.preprocess import check_square
 from ..io.progress import progress, say
 from ..layers.naming import MergedFactors
 from ..models.loading import open_model, public_name
-from ..parts.decode import Levels
 from ..parts.legend import Legend
+from ..parts.levels import Levels
 from ..parts.predictor import PartPredictor
+from ..parts.result import Parts
 from . import gallery
 from .folder import report_kept
 from .pages import link
@@ -29,7 +30,7 @@ from .stored import open_results
 
 PAGE = "explain.html"
 FOLDER = "explained"
-KIND = "explanation"
+ROLE = "explanation"
 MOST = 2 / 3  # of a factor must lie on one named part, or else on one kind, to be called so
 
 
@@ -58,7 +59,7 @@ def words_under(naming: PartPredictor, picture: Image.Image, factors: np.ndarray
     except TooManyObjects:
         return {}
     legend, words = parts.legend, {}
-    named, kinds = legend.to_indices(parts.labels), np.array(legend.kinds)
+    named, kinds = parts.indices, np.array(legend.kinds)
     for factor in np.setdiff1d(factors, [0]).tolist():
         areas = np.bincount(named[factors == factor], minlength=len(kinds))
         for terms in (kinds, np.where(kinds == "", "", legend.names)):  # the finer one has the last word
@@ -90,7 +91,8 @@ def _explain(
     for factor, word in (words_under(naming, seen, labels) if naming else {}).items():
         names[factor] = f"{word} ({names[factor]})"
     verdict = f"{class_name(model, int(best))}, {float(probability):.0%}"
-    item = gallery.inline_item(name, [labels], out.maps[0].float().cpu().numpy(), {})
+    maps, factors = (each[0].float().cpu().numpy() for each in (out.maps, out.factors))
+    item = gallery.inline_item(name, Parts(labels, maps, factors, sketches=[labels]))
     rows = _rows(shares[:, best].tolist(), names, legend.colours)
     return seen, item | {"note": verdict, "sure": float(probability), "rows": rows}
 
@@ -121,18 +123,18 @@ def explain(
                     continue
                 stem = f"{i}-{found.path.stem}".encode(errors="replace")[:MAX_STEM_BYTES].decode(errors="ignore")
                 name = f"{FOLDER}/{stem}.explained.jpg"
-                with manifest.writing(name, KIND, {"picture": content_hash(found.path), **settings}) as path:
+                with manifest.writing(name, ROLE, {"picture": content_hash(found.path), **settings}) as path:
                     gallery.write_photo(path, shown)
                 written.add(name)
                 yield item | {"id": str(i), "photo": link(manifest.path(name), folder)}
 
         items = list(figures())
-        with manifest.writing(PAGE, KIND, settings) as path:
+        with manifest.writing(PAGE, ROLE, settings) as path:
             title = f"Shares of the predicted logit, by {public_name(model)}"
             gallery.write_page(path, title, [Legend.of(vit, -1)], items, unread=unread)
-        for name in set(manifest.names(KIND)) - written - {PAGE}:
+        for name in set(manifest.names(ROLE)) - written - {PAGE}:
             manifest.remove(name)
         manifest.save()
-    report_kept(manifest, KIND)
+    report_kept(manifest, ROLE)
     say(f"Open {manifest.path(PAGE)}")
     return len(unread)

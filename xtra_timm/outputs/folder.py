@@ -8,30 +8,30 @@ from typing import Any
 from ..io.manifest import Manifest, digest
 from ..io.progress import say
 from . import drafts, gallery, tables
-from .catalogue import LABELS, OVERLAY, PICTURE_KINDS, Catalogue, PictureRecord, meaning_of
-from .label_file import Result
+from .catalogue import LABELS, OVERLAY, PICTURE_ROLES, Catalogue, PictureRecord, meaning_of
 from .measurements import measure_all, write_objects_csv
+from .saved import Links, SavedParts
 from .stored import earlier_result, has_earlier_result
 
-EXTRAS = ("arrays", "csv", "coco", "polygons", "labelme", "yolo", "crops")  # each is a flag, and a kind in the manifest
+EXTRAS = ("arrays", "csv", "coco", "polygons", "labelme", "yolo", "crops")  # each is a flag, and a role in the manifest
 TABLES = {"csv": tables.CSV, "measures": tables.OBJECTS_CSV, "coco": tables.COCO, "polygons": tables.COCO}
-KINDS = (*PICTURE_KINDS, *TABLES, "gallery")
+ROLES = (*PICTURE_ROLES, *TABLES, "gallery")
 LAYOUT = 1  # of the tables and the gallery. Raise it, and the next run writes them anew
 
 
 def extras_of(manifest: Manifest, asked: Collection[str]) -> set[str]:
     """With those that an earlier run wrote, and the user has not deleted. coco.json keeps the form last asked for."""
-    kinds = (*EXTRAS, "measures")
-    written = [kind for kind in kinds if any(manifest.path(name).exists() for name in manifest.names(kind))]
+    roles = (*EXTRAS, "measures")
+    written = [role for role in roles if any(manifest.path(name).exists() for name in manifest.names(role))]
     extras: set[str] = set()
     for wish in (written, manifest.facts.get("pending", []), [*asked, *["measures"] * ("csv" in asked)]):
         extras = (extras - {"polygons"} if "coco" in wish else extras) | set(wish)
     return extras - {"coco"} if "polygons" in extras else extras
 
 
-def report_kept(manifest: Manifest, *kinds: str) -> None:
+def report_kept(manifest: Manifest, *roles: str) -> None:
     """Say which of the user's files stand where ours would."""
-    lines = [f"Kept your {theirs}. The fresh one is {ours}" for theirs, ours in manifest.displaced(*kinds)]
+    lines = [f"Kept your {theirs}. The fresh one is {ours}" for theirs, ours in manifest.displaced(*roles)]
     lines += [f"Kept your {manifest.folder / path}, which belongs to no result now." for path in manifest.spared]
     for line in lines:
         say(line)
@@ -74,7 +74,7 @@ class ResultFolder:
     def overlay_of(self, record: PictureRecord) -> Path:
         return self.file_of(record, "{}" + OVERLAY) or self.manifest.folder / (record.stem + OVERLAY)
 
-    def result_of(self, record: PictureRecord) -> Result:
+    def result_of(self, record: PictureRecord) -> SavedParts:
         file: Path | bytes = self.manifest.folder / record.result_name
         if record.result_name in self.manifest.entries:
             file = self.manifest.path(record.result_name)
@@ -82,8 +82,8 @@ class ResultFolder:
             file = content
         made = self.made(record)
         labels, photo, script = (self.file_of(record, each) for each in ("{}" + LABELS, gallery.PHOTO, gallery.SCRIPT))
-        photo = photo or self.overlay_of(record)
-        return Result(record.name, file, made["picture"], "objects" in made, record.scale, labels, photo, script)
+        links = Links(labels, photo or self.overlay_of(record), script)
+        return SavedParts(record.name, file, made["picture"], "objects" in made, record.scale, links)
 
     def _title(self, listed: Sequence[PictureRecord]) -> str:
         made = [self.made(record) for record in listed]
@@ -102,7 +102,7 @@ class ResultFolder:
         measured = cache(partial(measure_all, results if "measures" in extras else []))
         scaled = plain | {"scales": digest([result.scale for result in results])}
         title, unread = self._title(listed), sorted(self.catalogue.problems.values())
-        links = [[path and str(path.relative_to(manifest.folder)) for path in result[-3:]] for result in results]
+        links = [[path and str(path.relative_to(manifest.folder)) for path in result.links] for result in results]
         writers: dict[str, tuple[Any, Any]] = {
             "csv": (scaled, lambda path: tables.write_csv(path, results)),
             "measures": (scaled, lambda path: write_objects_csv(path, measured())),
@@ -113,13 +113,13 @@ class ResultFolder:
                 lambda path: gallery.write_gallery(path, results, manifest.folder, title, unread, measured().checks),
             ),
         }
-        for kind, (made_from, write) in writers.items():
-            name = TABLES.get(kind, gallery.PAGE)
-            if kind in (*extras, "gallery") and not manifest.is_current(name, made_from):
-                with manifest.writing(name, kind, made_from) as path:
+        for role, (made_from, write) in writers.items():
+            name = TABLES.get(role, gallery.PAGE)
+            if role in (*extras, "gallery") and not manifest.is_current(name, made_from):
+                with manifest.writing(name, role, made_from) as path:
                     write(path)
         if "yolo" in extras and results:
-            legend = results[0].details().legend
+            legend = results[0].legend
             classes = drafts.classes_of(legend.names, meaning_of(self.made(listed[0])))
             if not manifest.is_current(drafts.YOLO_NAMES, classes):
                 with manifest.writing(drafts.YOLO_NAMES, "yolo", classes) as path:

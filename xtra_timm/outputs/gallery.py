@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..io.progress import progress
 from ..layers.vocabulary import UNKNOWN
 from ..parts.legend import Legend
-from .label_file import Details, Result, grey_png, key_of, open_png
+from ..parts.result import Parts
 from .pages import in_base64, link, render
+from .saved import SavedParts, grey_png, in_turn, key_of, open_png
 
 PAGE = "index.html"
 FOLDER = "gallery"
@@ -24,13 +24,13 @@ Item = dict[str, Any]  # see gallery.js
 
 def _view(legend: Legend) -> dict[str, Any]:
     count = len(legend.names)
-    kind = "names" if legend.kinds else "factors" if legend == Legend.unnamed(count) else "parts"
+    sort = "names" if legend.kinds else "factors" if legend == Legend.unnamed(count) else "parts"
     entries = [
         {"name": name, "part": part, "value": value, "colour": colour.tobytes().hex()}
         for name, part, value, colour in zip(legend.names, legend.parts, legend.values, legend.colours)
     ]
-    label = f"{count} factors" if kind == "factors" else "Named parts"
-    return {"key": key_of(legend), "type": kind, "label": label, "entries": entries}
+    label = f"{count} factors" if sort == "factors" else "Named parts"
+    return {"key": key_of(legend), "type": sort, "label": label, "entries": entries}
 
 
 def sureness(maps: np.ndarray) -> float:
@@ -49,43 +49,44 @@ def write_photo(file: Path | io.BytesIO, picture: Image.Image) -> None:
     picture.save(file, "JPEG", quality=85, comment=b"")
 
 
-def _sketches(details: Details) -> dict[str, Any]:
-    objects = details.arrays["sketch_objects"].tobytes() if "sketch_objects" in details.arrays else None
-    return sketches_of(details.sketches, objects, details.object_kinds)
+def _sketches(result: SavedParts) -> dict[str, Any]:
+    views = [result.png(f"sketch_{i}") for i in range(len(result.legends))]
+    objects = result.png("sketch_objects") if "sketch_objects" in result.arrays else None
+    return sketches_of(views, objects, result.kinds)
 
 
-def write_script(path: Path, result: Result) -> None:
-    path.write_text(f"sketches({json.dumps(_sketches(result.details()))})\n")
+def write_script(path: Path, result: SavedParts) -> None:
+    path.write_text(f"sketches({json.dumps(_sketches(result))})\n")
 
 
-def _has_legends_colours(details: Details) -> bool:
+def _has_legends_colours(result: SavedParts) -> bool:
     """The page tells the parts in a label file by their colours."""
-    legend, palette = details.legend, open_png(details.arrays["labels"].tobytes()).getpalette()
+    legend, palette = result.legend, open_png(result.png("labels")).getpalette()
     return palette is not None and np.array_equal(np.reshape(palette, (-1, 3))[list(legend.values)], legend.colours)
 
 
-def item_of(result: Result, folder: Path) -> Item:
-    details, (width, height) = result.details(), result.size()
-    is_sharp = width * height <= MAX_SHARP and _has_legends_colours(details)
-    kinds = {details.object_kinds.get(number, UNKNOWN) for number in details.facts["objects"]}
+def item_of(result: SavedParts, folder: Path) -> Item:
+    (width, height), (labels, photo, script) = result.size, result.links
+    is_sharp = width * height <= MAX_SHARP and _has_legends_colours(result)
+    kinds = {result.kinds.get(number, UNKNOWN) for number in result.facts["objects"]}
     return {
         "name": result.name,
-        "photo": result.photo and link(result.photo, folder),
-        "labels": link(result.labels, folder) if result.labels and is_sharp else None,
-        "sure": sureness(details.maps),
-        "has": details.facts["shown"],
-        "kinds": sorted(kinds) if details.legends[-1].kinds else [],
-    } | ({"script": link(result.script, folder)} if result.script else {"sketches": _sketches(details)})
+        "photo": photo and link(photo, folder),
+        "labels": link(labels, folder) if labels and is_sharp else None,
+        "sure": sureness(result.maps),
+        "has": result.facts["shown"],
+        "kinds": sorted(kinds) if result.legends[-1].kinds else [],
+    } | ({"script": link(script, folder)} if script else {"sketches": _sketches(result)})
 
 
-def inline_item(name: str, sketches: Sequence[np.ndarray], maps: np.ndarray, kinds: Mapping[int, str]) -> Item:
+def inline_item(name: str, parts: Parts) -> Item:
     """For a picture that has no result in the folder. It still needs its "photo"."""
     return {
         "name": name,
-        "sure": sureness(maps),
-        "has": [np.setdiff1d(sketch, [0]).tolist() for sketch in sketches],
-        "kinds": sorted(set(kinds.values())),
-        "sketches": sketches_of([grey_png(sketch.astype(np.uint8)) for sketch in sketches], None, {}),
+        "sure": sureness(parts.maps),
+        "has": [np.setdiff1d(sketch, [0]).tolist() for sketch in parts.sketches],
+        "kinds": sorted(set(parts.kinds.values())),
+        "sketches": sketches_of([grey_png(sketch.astype(np.uint8)) for sketch in parts.sketches], None, {}),
     }
 
 
@@ -124,7 +125,7 @@ def write_page(
 
 def write_gallery(
     path: Path,
-    results: Sequence[Result],
+    results: Sequence[SavedParts],
     folder: Path,
     title: str,
     unread: Sequence[str],
@@ -133,8 +134,8 @@ def write_gallery(
     """`checks` says, by their names, why some pictures should be looked at. Those come first."""
     if not results:
         return write_page(path, title, [], [], unread=unread)
-    newest = max(results, key=lambda result: result.objects).details()
-    ordered = progress(sorted(results, key=lambda result: result.name not in checks), "Gallery")
+    newest = max(results, key=lambda result: result.has_objects)
+    ordered = in_turn(sorted(results, key=lambda result: result.name not in checks), "Gallery")
     items = (item_of(each, folder) | ({"check": checks[each.name]} if each.name in checks else {}) for each in ordered)
-    options: dict[str, Any] = {"level": newest.facts["level"], "written": newest.legend, "unread": unread}
+    options: dict[str, Any] = {"level": newest.level, "written": newest.legend, "unread": unread}
     write_page(path, title, newest.legends, items, **options)

@@ -3,12 +3,13 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 
 from ..errors import TooManyObjects, UnreadablePicture, XtraError, some
 from ..io.discovery import find_pictures
@@ -16,21 +17,23 @@ from ..io.flow import ahead, worker_pool
 from ..io.manifest import Manifest, digest
 from ..io.pictures import load_picture
 from ..io.progress import in_threads, progress, say, warn
-from ..parts.encode import Prepared
+from ..parts.encode import Features
 from ..parts.legend import Legend
-from ..parts.predictor import PartPredictor, Reading
+from ..parts.predictor import PartPredictor
+from ..parts.window import Window
 from ..training import ranks
 from . import gallery
 from .catalogue import PictureRecord
-from .folder import KINDS, ResultFolder, report_kept
-from .label_file import unpack_windows
+from .folder import ROLES, ResultFolder, report_kept
 from .picture_files import PictureFiles, remove_outdated
 from .plan import Plan, Request
 from .predictors import Predictors
+from .saved import unpack_windows
 from .stored import open_results
 
 MAX_WORKERS = 8  # by default, as each may hold a large picture
 UNREADABLE, REFUSED = "cannot be read", "has too many objects"
+Loaded = tuple[PictureRecord, Image.Image, list[Window] | None]  # with the objects that were given
 
 
 def _default_workers(device: torch.device) -> int:
@@ -73,14 +76,14 @@ class Work:
         # A thread costs more than these few looks at the disk.
         in_threads(update, [record for record in records if not self._files(record).are_current()], "Files")
 
-    def _prepare(self, predictor: PartPredictor, record: PictureRecord) -> Prepared | None:
-        manifest, windows = self.folder.manifest, None
+    def _load(self, record: PictureRecord) -> Loaded | None:
+        manifest, given = self.folder.manifest, None
         try:
             if record.objects is not None:
                 if not manifest.is_intact(record.objects):
                     raise UnreadablePicture(f"The objects given for {record.path} are lost. Give --objects again.")
-                windows = unpack_windows(manifest.path(record.objects).read_bytes())
-            return predictor.encoder.prepare(load_picture(record.path), windows)
+                given = unpack_windows(manifest.path(record.objects).read_bytes())
+            return record, load_picture(record.path), given
         except UnreadablePicture as error:
             self.problems[record.key] = _reported(record, error)
             return None
@@ -89,36 +92,35 @@ class Work:
         self, predictor: PartPredictor, records: Sequence[PictureRecord], made: dict[str, Any], workers: int
     ) -> None:
         """`made` is what all these results are made from."""
+        encoder = predictor.encoder
 
-        def load(record: PictureRecord) -> Prepared | None:
-            return self._prepare(predictor, record)
-
-        def save(item: tuple[PictureRecord, Prepared, Reading]) -> None:
-            record, prepared, reading = item
-            own = made | {"picture": record.sha256, "objects": record.objects}
-            self._files(record).save(prepared, predictor.finish(prepared, reading), predictor.level, own)
-
-        def through_model(loaded: Iterable[tuple[PictureRecord, Prepared | None]]) -> Iterator[Any]:
-            for record, prepared, scan in predictor.scan((r, each) for r, each in loaded if each is not None):
-                try:
-                    yield record, prepared, predictor.read(prepared, scan)
-                except TooManyObjects as error:
-                    self.problems[record.key] = _reported(record, error)
+        def finish(loaded: Loaded, features: Features | None = None) -> None:
+            record, picture, given = loaded
+            try:
+                parts = predictor.predict(picture, given, features)
+            except TooManyObjects as error:
+                self.problems[record.key] = _reported(record, error)
+            else:
+                self._files(record).save(parts, picture, made | {"picture": record.sha256, "objects": record.objects})
 
         def all_steps(record: PictureRecord) -> None:
-            for item in through_model([(record, load(record))]):
-                save(item)
+            if loaded := self._load(record):
+                finish(loaded)
 
-        workers, limit = max(1, min(workers, len(records))), workers + predictor.batch_size
+        def for_a_batch(record: PictureRecord) -> Any:
+            loaded = self._load(record)
+            return loaded and (loaded, encoder.pixels(loaded[1]), loaded[1].size)
+
+        workers, limit = max(1, min(workers, len(records))), workers + encoder.batch_size
         # Cores gain far more from a picture each than from sharing one. A GPU is fed by one thread, in batches.
-        is_side_by_side = predictor.device.type == "cpu" and predictor.batch_size == 1
+        is_side_by_side = predictor.device.type == "cpu" and encoder.batch_size == 1
         cores_each = max(1, torch.get_num_threads() // workers) if is_side_by_side else 1
         with worker_pool(workers, cores_each) as pool, closing(progress(records, "Parts")) as counted:
             if is_side_by_side:
                 work: Iterable[Any] = zip(counted, ahead(pool, all_steps, records, limit))
             else:
-                loaded = zip(counted, ahead(pool, load, records, limit))
-                work = ahead(pool, save, through_model(loaded), limit)
+                inputs = (each for _, each in zip(counted, ahead(pool, for_a_batch, records, limit)) if each)
+                work = ahead(pool, lambda each: finish(*each), encoder.in_batches(inputs), limit)
             for _ in work:
                 pass
 
@@ -143,7 +145,7 @@ def _note_problems(plan: Plan, problems: dict[PictureRecord, str]) -> None:
 
 def _report(plan: Plan, listed: Sequence[PictureRecord], done: Sequence[PictureRecord]) -> None:
     manifest, catalogue = plan.manifest, plan.catalogue
-    report_kept(manifest, *KINDS)
+    report_kept(manifest, *ROLES)
     if empty := [record.name for record in done if not manifest.entries[record.result_name].note["objects"]]:
         warn(f"No object was found in {len(empty)} picture(s): {some(empty, 20)}.")
     if "measures" in plan.extras and 0 < len(bare := [each.name for each in listed if not each.scale]) < len(listed):

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..io.progress import progress
 from ..parts.checks import Specimen, doubts_about, reasons_for
 from ..parts.legend import Legend
 from ..parts.measuring import Measures, measure
-from ..parts.regions import find_objects, slices
-from .label_file import Result
+from ..parts.regions import slices
+from .saved import SavedParts, in_turn
 from .tables import OBJECTS_CSV, as_text, digits, write_rows
 
 COLUMNS = (
@@ -35,12 +34,12 @@ def _cells(shape: Measures | None, colours: np.ndarray, scale: float) -> dict[st
     return dict(zip(COLUMNS[5:], (*cells, *colour, shape.pieces, int(shape.touches_frame))))
 
 
-def _objects(result: Result) -> Iterator[tuple[Specimen, dict[str, dict[str, Any]]]]:
+def _objects(result: SavedParts) -> Iterator[tuple[Specimen, dict[str, dict[str, Any]]]]:
     """Each with its rows, by part: first that of the whole, which has none."""
-    (indices, details), size, numbers = result.read(), result.size(), result.object_numbers()
-    legend, maps, sums = details.legend, details.maps, details.arrays["colour_sums"]
+    size, numbers, legend, maps = result.size, result.object_labels, result.legend, result.maps
+    sums = result.arrays["colour_sums"]
     is_taught = not legend.kinds and legend != Legend.unnamed(len(legend.names))
-    for found in find_objects(indices, numbers, maps, legend, details.object_kinds):
+    for found in result.objects:
         own = sums[sums[:, 0] == found.number]
         whole = measure(numbers[slices(found.box)] == found.number, found.box, size)
         parts: dict[str, Measures | None] = dict.fromkeys(legend.names[1:] if is_taught else ())
@@ -57,9 +56,9 @@ def _objects(result: Result) -> Iterator[tuple[Specimen, dict[str, dict[str, Any
         yield Specimen(result.name, whole, parts if is_taught else {}, doubts), rows
 
 
-def measure_all(results: Sequence[Result]) -> Table:
-    objects = [each for result in progress(results, OBJECTS_CSV) if result.objects for each in _objects(result)]
-    table = Table([], {}, bool(results and results[0].details().legend.kinds))
+def measure_all(results: Sequence[SavedParts]) -> Table:
+    objects = [each for result in in_turn(results, OBJECTS_CSV) if result.has_objects for each in _objects(result)]
+    table = Table([], {}, bool(results and results[0].legend.kinds))
     for (specimen, rows), reasons in zip(objects, reasons_for([specimen for specimen, _ in objects])):
         for name, row in rows.items():
             table.rows.append(row | {"check": ", ".join(reasons[name])})

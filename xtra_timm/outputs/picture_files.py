@@ -13,18 +13,16 @@ from ..io.files import relative_path
 from ..io.manifest import Entry
 from ..io.pictures import load_picture
 from ..parts.colours import preview
-from ..parts.encode import Prepared
 from ..parts.legend import Legend
-from ..parts.predictor import Prediction
 from ..parts.result import Parts
 from . import crops, drafts, gallery
 from .catalogue import ARRAYS, LABELS, OBJECTS, OVERLAY, Catalogue, FileNote, PictureRecord, meaning_of
 from .folder import ResultFolder
-from .label_file import Details, Result, pack_result
+from .saved import SavedParts, note_on, pack_parts
 
 
 class Wanted(NamedTuple):
-    kind: str
+    role: str
     prefix: str
     suffix: str
     write: Callable[[Path], object]
@@ -50,7 +48,7 @@ class PictureFiles:
         self.fresh: Parts | None = None
 
     @cached_property
-    def result(self) -> Result:
+    def result(self) -> SavedParts:
         return self.folder.result_of(self.record)
 
     @cached_property
@@ -61,44 +59,43 @@ class PictureFiles:
     def shrunk(self) -> Image.Image:
         return preview(self.picture)
 
-    @cached_property
-    def planes(self) -> dict[str, np.ndarray]:
-        return {"parts": self.result.read()[0], "objects": self.result.object_numbers()}
-
-    def save(self, prepared: Prepared, prediction: Prediction, level: int, made: dict[str, Any]) -> None:
+    def save(self, parts: Parts, picture: Image.Image, made: dict[str, Any]) -> None:
         """A new result, and its files."""
-        self.fresh, self.picture, self.shrunk = prediction.parts, prepared.picture, prepared.preview
-        content = pack_result(prediction, self.picture, self.shrunk, level, self.record.sha256)
+        assert isinstance(parts.picture, Image.Image)
+        self.fresh, self.picture, self.shrunk = parts, picture, parts.picture
+        content = pack_parts(parts, picture, self.record.sha256)
         if not self.manifest.is_intact(self.record.result_name):  # nobody edits it, so it is damaged
             (self.manifest.folder / self.record.result_name).unlink(missing_ok=True)
-        with self.manifest.writing(self.record.result_name, "result", made, Details.of(content).found) as path:
+        with self.manifest.writing(self.record.result_name, "result", made, note_on(content)) as path:
             path.write_bytes(content)
         self.update()
 
     def _write_overlay(self, path: Path) -> None:
-        (self.fresh.overlay() if self.fresh else self.result.overlay(self.shrunk)).save(path, "JPEG", quality=90)
+        parts = self.fresh or self.result
+        parts.picture = self.shrunk
+        parts.overlay().save(path, "JPEG", quality=90)
 
     def _write_arrays(self, path: Path) -> None:
         assert self.fresh is not None
         with path.open("wb") as file:
             np.savez(file, format=1, maps=self.fresh.maps, factors=self.fresh.factors)
 
-    def _write_crop(self, plane: str, value: int, path: Path) -> None:
-        crops.cut_out(self.picture, self.planes[plane] == value).save(path, "PNG", compress_level=3)
+    def _write_part(self, index: int, path: Path) -> None:
+        mask = self.result.labels == self.result.legend.values[index]
+        crops.cut_out(self.picture, mask).save(path, "PNG", compress_level=3)
+
+    def _write_object(self, number: int, path: Path) -> None:
+        crops.cut_out(self.picture, self.result.object_labels == number).save(path, "PNG", compress_level=3)
 
     def _crops(self) -> Iterator[Wanted]:
         entry = self.manifest.entries[self.record.result_name]
         if (meaning := meaning_of(entry.made_from)) not in self.legends:
-            self.legends[meaning] = self.result.details().legend
+            self.legends[meaning] = self.result.legend
         folders = crops.folder_names(self.legends[meaning])
         for index in entry.note["parts"]:
-            yield Wanted(
-                "crops", f"{crops.FOLDER}/{folders[index]}/", ".crop.png", partial(self._write_crop, "parts", index)
-            )
+            yield Wanted("crops", f"{crops.FOLDER}/{folders[index]}/", ".crop.png", partial(self._write_part, index))
         for number in entry.note["objects"]:
-            yield Wanted(
-                "crops", f"{crops.OBJECTS}/", f".{number}.crop.png", partial(self._write_crop, "objects", number)
-            )
+            yield Wanted("crops", f"{crops.OBJECTS}/", f".{number}.crop.png", partial(self._write_object, number))
 
     def _drafts(self) -> Iterator[Wanted]:
         record = self.record
@@ -140,7 +137,7 @@ class PictureFiles:
 
     def update(self) -> None:
         for file, note, made_from in self._stale():
-            with self.manifest.writing(note.around(self.record.stem), file.kind, made_from, note) as path:
+            with self.manifest.writing(note.around(self.record.stem), file.role, made_from, note) as path:
                 file.write(path)
 
 
@@ -160,7 +157,7 @@ def follow_names(catalogue: Catalogue) -> None:
     manifest, waiting = catalogue.manifest, []
 
     def put(name: str, entry: Entry, content: bytes) -> None:
-        with manifest.writing(name, entry.kind, entry.made_from, entry.note) as path:
+        with manifest.writing(name, entry.role, entry.made_from, entry.note) as path:
             path.write_bytes(content)
 
     for name, entry in catalogue.picture_files():
@@ -169,7 +166,7 @@ def follow_names(catalogue: Catalogue) -> None:
         if record is not None and (target := note.around(record.stem)) == name:
             continue
         # LabelMe's file would lead to whichever picture is now in the old place.
-        if record is not None and entry.kind != "labelme" and manifest.is_ours(name):
+        if record is not None and entry.role != "labelme" and manifest.is_ours(name):
             move = partial(put, target, entry, manifest.path(name).read_bytes())
             waiting.append(move) if target in manifest.entries else move()
         manifest.remove(name)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..annotations.objects import GivenObjects
-from ..annotations.records import Reading
+from ..annotations.records import LabelOptions
 from ..errors import TooManyObjects, UnreadablePicture, XtraError, some
 from ..io.discovery import Found, fold
 from ..io.pictures import load_picture
@@ -21,9 +21,9 @@ from ..parts.window import check_count, window_around
 from . import crops, drafts, gallery
 from .catalogue import ARRAYS, HIDDEN, LABELS, PictureRecord, meaning_of
 from .folder import TABLES, ResultFolder, extras_of
-from .label_file import DAMAGE, pack_windows
 from .picture_files import follow_names, is_edited, sources_of
 from .predictors import Predictors, settings_of
+from .saved import DAMAGE, pack_windows
 from .stems import give_names, step_aside
 from .stored import migrate
 
@@ -38,7 +38,7 @@ class Request:
     fields: Mapping[str, Any] = field(default_factory=dict)  # of a record: "scale", or "objects" to drop given ones
     flags: Mapping[str, Any] = field(default_factory=dict)  # arguments of `PartPredictor`
     objects: Path | None = None  # label files that hold the objects' boxes or masks
-    reading: Reading | None = None  # how those are read
+    reading: LabelOptions | None = None  # how those are read
     extras: Collection[str] = ()  # among `EXTRAS`
     prune: bool = False  # remove the results that have lost their picture
     redo: bool = False  # run the model on the named pictures even if their results are current

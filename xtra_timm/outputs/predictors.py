@@ -10,8 +10,9 @@ from timm.models import split_model_name_tag
 
 from .._version import __version__
 from ..errors import XtraError
+from ..io.device import resolve_device
 from ..io.manifest import Manifest, digest
-from ..models.device import resolve_device
+from ..models.finder import FINDERS
 from ..models.fingerprint import fingerprint
 from ..models.loading import DEFAULT_MODEL, is_registered, lasting_name, open_model, public_name
 from ..models.xtra_vit import XtraVisionTransformer
@@ -31,7 +32,8 @@ def settings_of(predictor: PartPredictor) -> dict[str, Any]:
         "precision": predictor.precision,
         "outline": predictor.outline,
         "detector": predictor.detector and predictor.detector.name,
-        "finder": predictor.encoder.finder_name,
+        "finder": predictor.encoder.finder and FINDERS[predictor.model.embed_dim],
+        "settings": predictor.settings.changes(),
         "version": __version__,
     }
 

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from itertools import compress, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,15 +18,16 @@ from ..io.pictures import load_picture
 from ..io.progress import progress, say, warn
 from ..layers.vocabulary import FIRST_VALUE
 from ..parts.colours import preview
-from ..parts.decode import level_of
 from ..parts.legend import Legend
-from ..parts.predictor import PartPredictor, Prediction
+from ..parts.levels import level_of
+from ..parts.predictor import PartPredictor
+from ..parts.result import Parts
 from . import gallery
 from .catalogue import meaning_of
 from .folder import ResultFolder, report_kept
-from .label_file import Result, key_of
 from .pages import in_base64
 from .predictors import Predictors
+from .saved import SavedParts, key_of
 from .stored import open_results
 
 PAGE = "search.html"
@@ -36,7 +37,7 @@ WHOLE = -1  # the row of CLS among a result's vectors
 class Hit(NamedTuple):
     similarity: float
     path: Path  # the picture; or its overlay, if the picture is not here
-    result: Result
+    result: SavedParts
     is_here: bool
 
 
@@ -45,18 +46,12 @@ class Index:
 
     def __init__(self, manifest: Manifest, writable: bool) -> None:
         self.manifest, self.writable, self.folder = manifest, writable, ResultFolder(manifest)
-        whole = self.folder.with_results()
-        if not whole:
+        if not (made := [self.folder.made(record) for record in self.folder.with_results()]):
             raise XtraError(f"{manifest.folder} holds no results that can be searched. Write them with `xtra parts`.")
-        made = [self.folder.made(record) for record in whole]
-        # With --fast, the vectors may be those of a smaller model.
         self.made = next((each for each in made if each["weights"] == manifest.facts.get("weights")), made[0])
-        same = [
-            meaning_of(each) == meaning_of(self.made)
-            and each.get("width") in (None, self.made.get("width", each.get("width")))
-            for each in made
-        ]
-        self.listed = list(compress(whole, same))
+        self.listed = self.folder.with_results(meaning_of(self.made))
+        if width := self.made.get("width"):  # with --fast, the vectors may be those of a smaller model
+            self.listed = [each for each in self.listed if self.folder.made(each).get("width", width) == width]
         self.made_from = {"results": self.folder.contents(self.listed)}
         if left_out := len(self.folder.catalogue.records) - len(self.listed):
             warn(f"{left_out} picture(s) have no result by this model, and are left out. `xtra parts` writes them.")
@@ -65,7 +60,7 @@ class Index:
         vectors, unread = np.full((len(self.listed), width), np.nan, np.float32), 0
         for i, record in enumerate(progress(self.listed, "Index")):
             try:
-                if (vector := self.folder.result_of(record).details().vector(legend, rows)) is not None:
+                if (vector := self.folder.result_of(record).vector(legend, rows)) is not None:
                     vectors[i] = vector
             except KeyError:
                 unread += 1
@@ -97,7 +92,11 @@ class Index:
     def predictor(self, model: str | None, device: str | None) -> PartPredictor:
         """The model that wrote the results, with the settings that they had."""
         models = Predictors(self.manifest, model, device, None)
-        flags = {key: self.made[key] for key in self.made if key in ("size", "factors", "fast", "precision", "names")}
+        flags = {
+            key: self.made[key]
+            for key in self.made
+            if key in ("size", "factors", "fast", "precision", "names", "settings")
+        }
         models.choose_device([flags])
         if models.weights != self.made["weights"]:
             raise XtraError(f"{models.name} is not the model that wrote {self.manifest.folder}. Name it with --model.")
@@ -107,22 +106,22 @@ class Index:
 class Compared(NamedTuple):
     """What is searched by."""
 
-    view: int  # among a prediction's legends
+    view: int  # among the query's legends
     rows: list[int]  # in that legend. The first that a picture has is compared
     own: int  # the query's row
     name: str
     part: str = ""  # as the page marks it
 
 
-def _choose_part(prediction: Prediction, level: int, part: str | None, query: Path) -> Compared:
+def _choose_part(parts: Parts, level: int, part: str | None, query: Path) -> Compared:
     """By the level's own names and numbers, or else by the vocabulary's."""
     if part is None:
         return Compared(level, [WHOLE], WHOLE, "the whole picture")
-    legend = prediction.legends[level]
-    is_own = part in (*legend.names, *map(str, legend.values)) or not prediction.legends[-1].kinds
+    legend = parts.legends[level]
+    is_own = part in (*legend.names, *map(str, legend.values)) or not parts.legends[-1].kinds
     is_number = part.isdecimal() and int(part[:9]) < FIRST_VALUE
-    view = level if is_own or is_number else len(prediction.legends) - 1
-    legend, present = prediction.legends[view], np.unique(prediction.sketches[view]).tolist()
+    view = level if is_own or is_number else len(parts.legends) - 1
+    legend, present = parts.legends[view], np.unique(parts.sketches[view]).tolist()
     rows, count = legend.find(part), len(legend.names)
     name = part if len(rows) > 1 else legend.names[rows[0]] + f" of {count}" * (legend == Legend.unnamed(count))
     if not (own := [row for row in rows if row == 0 or row in present]):
@@ -131,10 +130,10 @@ def _choose_part(prediction: Prediction, level: int, part: str | None, query: Pa
     return Compared(view, rows, own[0], name, "" if rows == [0] else part if len(rows) > 1 else legend.names[rows[0]])
 
 
-def _query_item(query: Path, prediction: Prediction, picture: Image.Image) -> gallery.Item:
-    encoded, parts = io.BytesIO(), prediction.parts
+def _query_item(query: Path, parts: Parts, picture: Image.Image) -> gallery.Item:
+    encoded = io.BytesIO()
     gallery.write_photo(encoded, preview(picture))
-    item = gallery.inline_item(query.name, prediction.sketches, parts.maps, parts._kinds)
+    item = gallery.inline_item(query.name, parts)
     return item | {"id": "/", "note": "The query", "photo": f"data:image/jpeg;base64,{in_base64(encoded.getvalue())}"}
 
 
@@ -164,13 +163,11 @@ def search(
         index = Index(manifest, writable)
         predictor = index.predictor(model, device)
         level = predictor.level if factors is None else level_of(predictor.model, factors)
-        prediction = predictor.predict(picture)
-        by = _choose_part(prediction, level, part, query)
-        hits = list(
-            islice(index.ranked(prediction.vectors[by.view][by.own], prediction.legends[by.view], by.rows), top)
-        )
+        parts = predictor.predict(picture)
+        by = _choose_part(parts, level, part, query)
+        hits = list(islice(index.ranked(parts.vectors[by.view][by.own], parts.legends[by.view], by.rows), top))
         if writable:
-            _write_page(index, _query_item(query, prediction, picture), hits, by, predictor)
+            _write_page(index, _query_item(query, parts, picture), hits, by, predictor)
     read_only = f"{folder} is read-only, so there is no page."
     if unreached := sum(not hit.is_here for hit in hits):
         warn(f"{unreached} of these pictures cannot be found, so their overlays are listed.")

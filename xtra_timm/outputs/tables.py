@@ -13,12 +13,11 @@ from pycocotools import mask as codec
 
 from ..annotations.coco import OUR_DESCRIPTION
 from ..annotations.records import PICTURE_HASH
-from ..io.progress import progress
 from ..parts.legend import Legend
 from ..parts.measuring import measure
 from ..parts.regions import Region, each_value
-from .label_file import Result
 from .polygons import polygon_of
+from .saved import SavedParts, in_turn
 
 CSV, OBJECTS_CSV, COCO = "parts.csv", "objects.csv", "coco.json"
 COLUMNS = ("picture", "part", "label", "area", "left", "top", "right", "bottom", "centre_x", "centre_y", "confidence")
@@ -48,8 +47,8 @@ def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, A
     path.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig", errors="backslashreplace"))
 
 
-def _region_rows(result: Result) -> Iterator[dict[str, Any]]:
-    numbers, size = result.object_numbers(), result.size()
+def _region_rows(result: SavedParts) -> Iterator[dict[str, Any]]:
+    numbers, size = result.object_labels, result.size
     angles = {number: measure(mask, box, size).angle for number, box, mask in each_value(numbers)}
     for region in result.regions():
         names = as_text(result.name), as_text(region.part)
@@ -59,13 +58,13 @@ def _region_rows(result: Result) -> Iterator[dict[str, Any]]:
         sizes = [shape.length, shape.width, shape.span]
         if result.scale is not None:
             sizes += [region.area / result.scale**2, *(value / result.scale for value in sizes)]
-        row |= {"object": region.object if result.objects else "", "kind": as_text(region.kind)}
+        row |= {"object": region.object if result.has_objects else "", "kind": as_text(region.kind)}
         yield row | dict(zip(SIZES, map(digits, sizes)))
 
 
-def write_csv(path: Path, results: Sequence[Result]) -> None:
-    has_kinds = bool(results and results[0].details().legend.kinds)
-    rows = (row for result in progress(results, CSV) for row in _region_rows(result))
+def write_csv(path: Path, results: Sequence[SavedParts]) -> None:
+    has_kinds = bool(results and results[0].legend.kinds)
+    rows = (row for result in in_turn(results, CSV) for row in _region_rows(result))
     write_rows(path, (*COLUMNS, "object", *["kind"] * has_kinds, *SIZES), rows)
 
 
@@ -81,17 +80,17 @@ def _run_lengths(region: Region, width: int, height: int) -> dict[str, Any]:
     return {"size": [height, width], "counts": code["counts"].decode()}
 
 
-def _images(results: Sequence[Result]) -> Iterator[dict[str, Any]]:
+def _images(results: Sequence[SavedParts]) -> Iterator[dict[str, Any]]:
     for number, result in enumerate(results, start=1):
-        width, height = result.size()
+        width, height = result.size
         ours = {"upright": True} | ({PICTURE_HASH: result.sha256} if result.sha256 else {})
         yield {"id": number, "file_name": result.name, "width": width, "height": height, **ours}
 
 
-def _annotations(results: Sequence[Result], polygons: bool) -> Iterator[dict[str, Any]]:
+def _annotations(results: Sequence[SavedParts], polygons: bool) -> Iterator[dict[str, Any]]:
     count = 0
-    for number, result in enumerate(progress(results, COCO), start=1):
-        size = result.size()
+    for number, result in enumerate(in_turn(results, COCO), start=1):
+        size = result.size
         for region in result.regions():
             left, top, right, bottom = region.box
             count += 1
@@ -104,11 +103,11 @@ def _annotations(results: Sequence[Result], polygons: bool) -> Iterator[dict[str
                 "bbox": [left, top, right - left, bottom - top],
                 "iscrowd": 0,
                 "score": round(region.confidence, 3),
-            } | ({"object": region.object} if result.objects else {})
+            } | ({"object": region.object} if result.has_objects else {})
 
 
-def write_coco(path: Path, results: Sequence[Result], polygons: bool = False) -> None:
-    legend = results[0].details().legend if results else Legend.unnamed(1)
+def write_coco(path: Path, results: Sequence[SavedParts], polygons: bool = False) -> None:
+    legend = results[0].legend if results else Legend.unnamed(1)
     entries = list(enumerate(zip(legend.values, legend.parts)))[1:]
     categories = [{"id": value, "name": part, "supercategory": legend.kind(i)} for i, (value, part) in entries]
     annotations = _annotations(results, polygons)

@@ -1,4 +1,4 @@
-"""The main job: from pictures to their parts. The names in `__all__` are public."""
+"""The main job: from pictures to their parts. Start reading at `predictor.py`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from .colours import overlay
 from .predictor import PartPredictor
 from .result import Parts
+from .settings import PartSettings
 
 if TYPE_CHECKING:
-    from .fitting import FitSettings, fit
-    from .named.pipeline import fit_labels
+    from ..teach.labelled import fit_labels
+    from ..training.fit import FitSettings, fit
 
-__all__ = ["FitSettings", "PartPredictor", "Parts", "fit", "fit_labels", "overlay"]
-_ON_FIRST_USE = {"FitSettings": ".fitting", "fit": ".fitting", "fit_labels": ".named.pipeline"}  # they load SciPy
+__all__ = ["FitSettings", "PartPredictor", "PartSettings", "Parts", "fit", "fit_labels", "overlay"]
+_ON_FIRST_USE = {"FitSettings": "..training.fit", "fit": "..training.fit", "fit_labels": "..teach.labelled"}
 
 
 def __getattr__(name: str) -> Any:

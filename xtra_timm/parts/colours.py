@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage.color import deltaE_cie76, rgb2lab
 
-from ..io.pictures import Source, load_picture
+from ..io.pictures import PictureSource, load_picture
+from .grids import resized, shrunk_size
 
 MAX_OVERLAY_SIDE = 1600
 APART = 22  # in CIELAB's plane of hues. Two tints that are further apart are not mistaken for each other
@@ -54,15 +55,6 @@ def label_image(labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Imag
     return image
 
 
-def shrunk_size(size: tuple[int, int], longest: int) -> tuple[int, int]:
-    scale = min(1.0, longest / max(size))
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
-
-
-def resized(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    return np.array(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
-
-
 def preview(picture: Image.Image) -> Image.Image:
     """The picture at the size of its overlay."""
     return picture.resize(shrunk_size(picture.size, MAX_OVERLAY_SIDE), Image.Resampling.BICUBIC, reducing_gap=1.0)
@@ -104,7 +96,7 @@ def write_names(shown: Image.Image, labels: np.ndarray, objects: np.ndarray, nam
             _write(shown, (float(x * step), float(y * step)), names[key % 256], size, "mm")
 
 
-def overlay(picture: Source, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
+def overlay(picture: PictureSource, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
     """A picture tinted by its labels, and shrunk to a long side of at most 1600 pixels.
 
     The picture is made grey first. Otherwise a red tint on a blue bird would look like another part's purple.

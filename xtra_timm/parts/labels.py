@@ -1,145 +1,135 @@
-"""From maps on the patch grid to labels in a picture's own pixels."""
+"""The fourth step: an object's maps of parts, its kind, and its parts' names."""
 
-import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
-from ..io.preprocess import to_tensor
 from ..layers.mixing import blur
-from .colours import resized
+from ..layers.vocabulary import Vocabulary
+from ..models.xtra_vit import Tree
+from .encode import Encoder, Features
+from .grids import looked_up, rough_argmax
+from .grouping import Instance
+from .legend import Legend
+from .regions import Box
+from .settings import PartSettings
+from .window import Window
 
-CELLS_PER_PATCH = 4
-_REACH = (1, 3, 6)  # in cells
-_COLOUR_SIGMA = 0.05
-_STEPS = 6
-_OBJECT_BIAS = 0.2  # diffusion wears thin parts away; this gives some of it back
-_ROUGH_PIXELS = 1.5e6
-_STRIP_VALUES = 1 << 24
-
-
-def snap_to_edges(maps: Tensor, colours: Tensor) -> Tensor:
-    """Scores `[K, H, W]` whose border between factor 0 and the rest follows the edges in `colours` `[3, H, W]`.
-
-    Patches beside an object resemble it, which leaves a halo. Letting the object's margin over the background diffuse
-    between cells of one colour removes it. Borders between parts stay as they are, as they seldom follow colour.
-    """
-    height, width = colours.shape[1:]
-    scores = F.interpolate(maps[None].float(), (height, width), mode="bilinear")[0].clamp(min=1e-9)
-    best = scores[1:].amax(dim=0, keepdim=True)
-    pad = max(_REACH)
-    offsets = [(pad + d * y, pad + d * x) for d in _REACH for y in (-1, 0, 1) for x in (-1, 0, 1) if x or y]
-
-    def neighbours(planes: Tensor) -> list[Tensor]:
-        padded = F.pad(planes, [pad] * 4, mode="replicate")
-        return [padded[:, y : y + height, x : x + width] for y, x in offsets]
-
-    distances = torch.stack([(other - colours).square().sum(dim=0) for other in neighbours(colours)])
-    weights = (distances / (-2 * _COLOUR_SIGMA**2)).softmax(dim=0)
-    margin = (best / scores[:1]).log() + _OBJECT_BIAS
-    for _ in range(_STEPS):
-        margin = (torch.cat(neighbours(margin)) * weights).sum(dim=0, keepdim=True)
-    return torch.cat([best * (-blur(margin[None])[0] / 4).exp(), scores[1:]])
+FEW_PARTS = 2  # the parts of a kind that has no more may well cover little of it
+SHARPNESS = 8.0  # from the names' scores to their shares
 
 
-def _children(parents: Tensor, count: int) -> Tensor:
-    """`[count, m]`: each label's children, with the first repeated to fill the row."""
-    members = [np.flatnonzero(parents.numpy() == label).tolist() or [0] for label in range(count)]
-    width = max(map(len, members))
-    return torch.tensor([own + own[:1] * (width - len(own)) for own in members])
+class Naming(NamedTuple):
+    """An object's kind, and the way from its factors to its named parts."""
+
+    kind: str | None
+    scores: Tensor  # [R, h, w]: see `Vocabulary.scores`
+    table: np.ndarray  # [R, K]: the index in the legend, for a pixel of this row and this factor
+
+    def labels(self, factors: np.ndarray) -> np.ndarray:
+        """Indices `[H, W]` in the legend, from the factors' labels over the box that the scores span."""
+        if len(self.table) == 1:
+            return looked_up(self.table[0], factors)
+        rows = rough_argmax(self.scores, *factors.shape).astype(np.min_scalar_type(self.table.size))
+        return looked_up(self.table.ravel(), rows * self.table.shape[1] + factors.astype(rows.dtype))
+
+    def maps(self, factors: Tensor, count: int) -> Tensor:
+        """`[1, count, h, w]` in the legend's order, from the factors' maps `[1, K, h, w]`."""
+        joint = (SHARPNESS * self.scores).softmax(dim=0)[:, None] * factors
+        places = torch.from_numpy(self.table).flatten().long()
+        return joint.new_zeros(count, *joint.shape[2:]).index_add_(0, places, joint.flatten(0, 1))[None]
 
 
-def _best(scores: Tensor, choices: Tensor | None) -> Tensor:
-    """The label that scores most along the last dimension. Without `choices`, the labels are the places."""
-    places = scores.max(dim=-1).indices
-    return places if choices is None else choices.gather(-1, places[..., None])[..., 0]
+class Namer:
+    """Names the objects of a model whose level has `count` factors."""
+
+    def __init__(self, vocabulary: Vocabulary, count: int, settings: PartSettings) -> None:
+        self.vocabulary, self.count, self.settings = vocabulary, count, settings
+        self.legend = Legend.named(vocabulary.words(), count)
+        self.index_of = {value: index for index, value in enumerate(self.legend.values)}
+
+    def __call__(self, patches: Tensor, own: np.ndarray) -> Naming:
+        """From patches `[h, w, D]`, and those `[h, w]` that are the object's."""
+        settings = self.settings
+        numbered = [self.index_of[factor] for factor in range(self.count)]
+        unknown = Naming(None, torch.zeros(1, *own.shape), np.array([numbered], np.uint8))
+        kind = self.vocabulary.kind_of(patches[own], settings.kind_votes, settings.kind_likeness)
+        if kind is None:
+            return unknown
+        scores, words = self.vocabulary.scores(patches, kind)
+        scores = scores.lerp(blur(scores[None])[0], settings.name_smoothing)
+        table = np.array([numbered] * len(words), np.uint8)
+        for row, word in enumerate(words):
+            if word.value:
+                table[row, 1:] = self.index_of[word.value]
+            else:
+                scores[row].clamp_(min=settings.name_score)
+        is_named = np.array([word.value > 0 for word in words])
+        named_share = is_named[scores.argmax(dim=0).numpy()][own].mean()
+        if is_named.sum() > FEW_PARTS and named_share < settings.named_share:
+            return unknown
+        for word, factor in self.vocabulary.factor_words():
+            if word.kind == kind:
+                table[:, factor] = self.index_of[word.value]
+        return Naming(kind, scores, table)
 
 
-def _label_strip(scores: Tensor, y: Tensor, labels: Tensor, children: Tensor | None, above: Tensor | None) -> None:
-    """Fill `labels` `[n, W]`, whose rows lie at the heights `y` `[n]` among the rows of `scores` `[K, h, w]`.
+class ObjectMaps(NamedTuple):
+    """All that is kept of an instance, once its features have gone."""
 
-    Between two rows of scores, a label that wins at both ends wins all the way. Only the other pixels are computed.
-    """
-    rows, segment, lengths = y.long().unique_consecutive(return_inverse=True, return_counts=True)
-    narrow = scores[:, torch.cat([rows, (rows + 1).clamp(max=scores.shape[1] - 1)])]
-    narrow = narrow[None].contiguous(memory_format=torch.channels_last)
-    ends = F.interpolate(narrow, (2 * len(rows), labels.shape[1]), mode="bilinear")[0].permute(1, 2, 0).chunk(2)
-    usual = None if above is None else above[lengths.cumsum(0) - lengths]
-    choices = None if children is None or usual is None else F.embedding(usual.long(), children)
-    best, at_bottom = (_best(end if choices is None else end.gather(2, choices), choices) for end in ends)
-    torch.index_select(best.to(labels.dtype), 0, segment, out=labels)
-
-    unsure = (best != at_bottom).index_select(0, segment)
-    if above is not None and usual is not None:
-        unsure |= above != usual.index_select(0, segment)
-    places = torch.from_numpy(np.flatnonzero(unsure.numpy()))
-    row = places // labels.shape[1]
-    in_ends = places + (segment[row] - row) * labels.shape[1]
-    if children is None or above is None:
-        start, stop = (end.flatten(0, 1).index_select(0, in_ends) for end in ends)
-    else:
-        choices = children.index_select(0, above.take(places).long())
-        start, stop = (end.take(in_ends[:, None] * len(scores) + choices) for end in ends)
-    labels.view(-1)[places] = _best(start.lerp(stop, y.frac()[row, None]), choices).to(labels.dtype)
+    box: Box  # that the maps span
+    maps: list[Tensor]  # [1, K, h, w] for each level, finest first, and then for the names if there are any
+    crisp: Tree  # as in `Features`
+    territory: np.ndarray  # as in `Instance`
+    window: Window | None
+    naming: Naming | None
 
 
-def enlarged_argmax(
-    scores: Tensor, height: int, width: int, parents: Tensor | None = None, above: Tensor | None = None
-) -> Tensor:
-    """The argmax `[height, width]` of bilinearly enlarged scores `[K, h, w]`, in strips so that memory stays small.
-
-    Given each row's `parents` `[K]` and the labels of the level `above`, a pixel takes only a child of its label.
-    """
-    count, rows, _ = scores.shape
-    scores = scores.detach().cpu()
-    children = None if parents is None or above is None else _children(parents.cpu(), int(above.max()) + 1)
-    position = ((torch.arange(height) + 0.5) * (rows / height) - 0.5).clamp(0, rows - 1)
-    labels = torch.empty(height, width, dtype=torch.uint8 if count <= 256 else torch.int32)
-    step = max(1, _STRIP_VALUES // (count * width))
-    for start in range(0, height, step):
-        strip = slice(start, start + step)
-        _label_strip(scores, position[strip], labels[strip], children, None if above is None else above[strip])
-    return labels
+def label(instance: Instance, encoder: Encoder, namer: Namer | None) -> ObjectMaps:
+    """Divide an object into its parts, and name them if there is a `namer`."""
+    features, territory = instance.features, instance.territory
+    tree, crisp = features.tree, features.crisp
+    if encoder.routes and instance.has_neighbours:
+        tree, crisp = encoder.routed_trees(features, instance.patches)
+    maps, naming = list(tree.maps), None
+    if namer is not None:
+        on_parts = territory & (maps[-1][0].argmax(dim=0) > 0).numpy()
+        naming = namer(features.patches, on_parts if on_parts.any() else territory)
+        level = encoder.model.level_sizes.index(namer.count)
+        maps.append(naming.maps(maps[level], len(namer.legend.names)))
+    return ObjectMaps(features.box, maps, crisp._replace(tokens=[]), territory, instance.window, naming)
 
 
-def rough_argmax(scores: Tensor, height: int, width: int) -> np.ndarray:
-    """As `enlarged_argmax`, but in a large picture the borders have steps of a few pixels, and cost less."""
-    step = math.ceil(math.sqrt(height * width / _ROUGH_PIXELS))
-    labels = enlarged_argmax(scores, math.ceil(height / step), math.ceil(width / step)).numpy()
-    return labels if step == 1 else resized(labels, (width, height))
+def joined_maps(whole: Features, objects: Sequence[ObjectMaps], legends: Sequence[Legend]) -> list[Tensor]:
+    """Maps `[1, K, h, w]` over the whole picture by each legend: each object's own, and elsewhere background."""
+    joined = [torch.zeros(1, len(legend.names), *whole.foreground.shape) for legend in legends]
+    first, last = np.reshape(whole.box, (2, 2))
+    grid = np.array(whole.foreground.shape[::-1])
+    for each in reversed(objects):
+        edges = ((np.reshape(each.box, (2, 2)) - first) * grid / (last - first)).round().astype(int)
+        left, top = start = np.minimum(edges[0], grid - 1)
+        right, bottom = np.maximum(edges[1], start + 1)
+        shape = bottom - top, right - left
+        own = F.adaptive_avg_pool2d(torch.from_numpy(each.territory)[None].float(), shape) > 0
+        for maps, level in zip(joined, each.maps):
+            level = F.adaptive_avg_pool2d(level if each.window is None else each.window.restrict(level), shape)
+            place = maps[:, :, top:bottom, left:right]
+            is_clearer = level[:, 1:].sum(dim=1) >= place[:, 1:].sum(dim=1)
+            place.copy_(torch.where(own & is_clearer, level, place))
+    for maps, first_reading in zip(joined, whole.tree.maps):
+        maps += first_reading * (maps.sum(dim=1) == 0) * (first_reading.argmax(dim=1) == 0)
+    for maps in joined:
+        maps[:, 0] += maps.sum(dim=1) == 0  # what was left out as clutter
+    return joined
 
 
-def looked_up(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`table[labels]`, which Pillow does several times faster for a plane of bytes."""
-    if table.dtype != np.uint8 or labels.dtype != np.uint8 or labels.ndim != 2:
-        return table[labels]
-    return np.array(Image.fromarray(labels).point(np.resize(table, 256).tolist()))
-
-
-def cell_colours(picture: Image.Image, columns: int, rows: int) -> Image.Image:
-    """The picture with one pixel for each cell, where it is read as `columns` x `rows` patches."""
-    return picture.resize((columns * CELLS_PER_PATCH, rows * CELLS_PER_PATCH), Image.Resampling.BOX)
-
-
-def coarse_scores(maps: Tensor, picture: Image.Image) -> Tensor:
-    """The last level's maps `[K, h, w]`, on finer cells and with the object's outline on the picture's edges."""
-    return snap_to_edges(maps, to_tensor(cell_colours(picture, maps.shape[2], maps.shape[1])).to(maps.device))
-
-
-def nested_labels(levels: Sequence[Tensor], parents: Sequence[Tensor], height: int, width: int) -> Tensor:
-    """The first level's labels `[height, width]`, such that merging them gives exactly the labels of the later levels.
-
-    Args:
-        levels: Scores `[K, h, w]`, finest first.
-        parents: For each level but the last, the part `[K]` of the next level that each of its parts belongs to.
-        height: In pixels.
-        width: In pixels.
-    """
-    labels = enlarged_argmax(levels[-1], height, width)
-    for scores, parent_of in zip(levels[-2::-1], parents[::-1]):
-        labels = enlarged_argmax(scores, height, width, parent_of, labels)
-    return labels
+def mean_patches(maps: Tensor, features: Features) -> Tensor:
+    """`[K + 1, D]` of unit length: the mean patch under each of the maps `[1, K, h, w]`, and then CLS."""
+    # The maps are soft on purpose. Sharpened, they weigh little but the part's own patches.
+    weights = (8 * maps[0].flatten(1).clamp(min=1e-9).log()).softmax(dim=1)
+    means = weights @ F.normalize(features.patches.flatten(0, 1), dim=1)
+    return F.normalize(torch.cat([means, features.cls[None]]), dim=1)

@@ -9,7 +9,7 @@ from ..errors import XtraError, some
 from ..layers.vocabulary import UNKNOWN, Word
 from ..models.xtra_vit import XtraVisionTransformer
 from .colours import PALETTE, colours_apart
-from .labels import looked_up
+from .grids import looked_up
 
 GREY = 150
 PLAIN_VALUES = 64  # values below this choose their colours. Higher ones would choose colours that are too much alike

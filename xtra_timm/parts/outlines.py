@@ -1,143 +1,229 @@
-"""Moving borders onto the picture's own edges.
+"""The last step: from each object's maps to labels in the picture's own pixels."""
 
-The model sees patches of 16 pixels, and those beside an object resemble it. So its outline has a rim, which is most of
-a thin leg. Colours settle that rim, as far as they tell object from background in this picture.
-"""
-
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from scipy import ndimage
-from torch import Tensor
 
-from ..io.preprocess import to_tensor
+from ..io.pictures import cut
+from ..layers.mixing import blur
+from ..layers.naming import CELLS
+from ..models.xtra_vit import XtraVisionTransformer
+from .colours import MAX_OVERLAY_SIDE
+from .edges import CELL, object_mask, settle
+from .grids import enlarged_argmax, looked_up, resized, rough_argmax, shrunk_size
+from .labels import Naming, ObjectMaps
+from .levels import Levels
+from .regions import Box, slices
+from .settings import PartSettings
+from .specks import drop_specks
 
-CELL = 4  # working pixels along a cell's side
-BINS = 16  # for each of red, green and blue
-BAND = 10  # cells on either side of the outline, whose colours are counted
-GROWTH = 4  # cells: colour adds nothing further out
-ROUNDS = 5
-PRIOR = 3.5  # the log-odds that the model's usual margin stands for
-EVIDENCE = (-3.0, 1.5)  # the log-odds that a colour can give. A background has more colours, some of them the object's
-CONTRAST = 0.15  # between the two sides of an edge, at which it counts half
-TEXTURE = 4.0  # the weight against that of the variance within each side
-SPREAD_STEPS, SPREAD_RATE, STAY = 20, 0.24, 0.02
+SKETCH_SIDE = 384  # for one object. It grows with the root of their number
+MARGIN = 3  # patches around an object, which give the colours of its background
+SHARPEN = 4  # the power of the parts' scores
 
-
-def _enlarged(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    return np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR))
-
-
-def _binomial_sums(plane: np.ndarray, reach: int) -> np.ndarray:
-    """A blur whose weights sum to `16**reach`. On one large plane, these sums are far quicker than a filter."""
-    plane = np.pad(plane, reach, "edge")
-    for _ in range(2 * reach):
-        plane = plane[1:] + plane[:-1]
-        plane = plane[:, 1:] + plane[:, :-1]
-    return plane
+Refiner = Callable[[Image.Image, np.ndarray], np.ndarray]  # from an object's picture and labels to better labels
 
 
-def _local_means(planes: np.ndarray) -> np.ndarray:
-    """`[C, h, w]`, over each cell and those around it, from the working picture's `[C, CELL * h, CELL * w]`."""
-    rows = planes.reshape(len(planes), -1, CELL, planes.shape[2]).sum(axis=2, dtype=np.float32)
-    cells = rows.reshape(*rows.shape[:2], -1, CELL) @ np.full(CELL, CELL**-2, np.float32)
-    inside = ndimage.uniform_filter(np.ones_like(cells[0]), 3, mode="constant")
-    return ndimage.uniform_filter(cells, (1, 3, 3), mode="constant") / inside
+def _span(ends: Sequence[int], count: int, low: int, high: int) -> tuple[int, int]:
+    """Where a range within `count` steps lies between `low` and `high`. It has at least one pixel."""
+    start, stop = (low + round(end * (high - low) / count) for end in ends)
+    start = min(start, high - 1)
+    return start, max(stop, start + 1)
 
 
-def _histogram(bins: np.ndarray) -> np.ndarray:
-    counts = np.bincount(bins, minlength=BINS**3).reshape(BINS, BINS, BINS)
-    return ndimage.gaussian_filter(counts / max(1, len(bins)), 0.7, mode="nearest").ravel()
+def _cut_down(found: ObjectMaps) -> ObjectMaps | None:
+    """Only the object and its surroundings, so that a small one costs little. None if it has no parts."""
+    if found.window is not None:
+        return found
+    crisp, naming, coarsest = found.crisp, found.naming, found.crisp.maps[-1][0]
+    likely = found.territory & (coarsest[0] < 2 * coarsest[1:].amax(dim=0)).numpy()
+    if not likely.any():
+        return None
+    (extent,) = ndimage.find_objects(likely.view(np.uint8))
+    ends = [(max(0, s.start - MARGIN), min(count, s.stop + MARGIN)) for s, count in zip(extent, likely.shape)]
+    rows, columns = (slice(*pair) for pair in ends)
+    crisp = crisp._replace(maps=[maps[..., rows, columns] for maps in crisp.maps])
+    if crisp.detail is not None:
+        down, across = (slice(CELLS * start, CELLS * stop) for start, stop in ends)
+        crisp = crisp._replace(detail=crisp.detail[..., down, across])
+    left, right = _span(ends[1], likely.shape[1], *found.box[0::2])
+    top, bottom = _span(ends[0], likely.shape[0], *found.box[1::2])
+    naming = naming and naming._replace(scores=naming.scores[:, rows, columns])
+    return ObjectMaps((left, top, right, bottom), [], crisp, found.territory[rows, columns], None, naming)
 
 
-def _by_colour(margin: np.ndarray, working: Image.Image, bias: float, lift: float) -> np.ndarray:
-    """The object's pixels in the working picture, by the model's margin and the colours near its outline."""
-    inside = margin > 0
-    prior = PRIOR * 2 * margin / (margin[inside].mean() - margin[~inside].mean()) + bias
-    prior = np.where(ndimage.maximum_filter(inside, 2 * GROWTH + 1), prior, np.minimum(prior, 2 * EVIDENCE[0]))
-    prior = _enlarged(prior.astype(np.float32), working.size)
-    red, green, blue = np.moveaxis(np.asarray(working) // (256 // BINS), 2, 0).astype(np.int16)
-    bins = (red * BINS + green) * BINS + blue
-
-    band = ndimage.maximum_filter(inside, 2 * BAND + 1) & ~ndimage.minimum_filter(inside, 2 * BAND + 1)
-    counted = band.repeat(CELL // 2, axis=0).repeat(CELL // 2, axis=1)
-    band_bins, band_prior, evidence = bins[::2, ::2][counted], prior[::2, ::2][counted], np.zeros(BINS**3)
-    for _ in range(ROUNDS):
-        on_object = band_prior + evidence[band_bins] > 0
-        own, other = _histogram(band_bins[on_object]), _histogram(band_bins[~on_object])
-        floor, separation = 0.03 * (own + other) + 1e-7, np.abs(own - other).sum() / 2
-        evidence = separation**2 * (np.log((own + floor) / (other + floor)).clip(*EVIDENCE) - lift)
-    chances = torch.from_numpy(prior + evidence.astype(np.float32)[bins]).sigmoid().numpy()
-    return _binomial_sums(chances, 1) > 16 / 2
+def _own_pixels(territory: np.ndarray, cells: Image.Image, inside: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Two neighbours' territories are each other's complement, and so are their pixels."""
+    claim = F.interpolate(torch.from_numpy(territory)[None, None].float(), inside.shape, mode="bilinear")
+    claim = settle(blur(claim)[0], cells, inside)
+    return enlarged_argmax(torch.cat([1 - claim, claim]), size[1], size[0]).numpy() > 0
 
 
-class _Colours(NamedTuple):
-    """Of the working picture, from 0 to 1."""
-
-    planes: np.ndarray  # [3, H, W]
-    means: np.ndarray  # [3, h, w]: see `_local_means`
-    squares: np.ndarray  # [h, w]: the same, of their squared length
-
-    @classmethod
-    def of(cls, working: Image.Image) -> "_Colours":
-        planes = to_tensor(working).contiguous().numpy()
-        return cls(planes, _local_means(planes), _local_means(np.einsum("cyx,cyx->yx", planes, planes)[None])[0])
+def _finer(levels: Levels, level: int, labels: np.ndarray, least: float) -> np.ndarray:
+    """The labels of a level, within those of the next coarser one."""
+    scores, parents = levels.scores[level], levels.parents[level]
+    height, width = labels.shape
+    finer = enlarged_argmax(scores, height, width, parents, torch.from_numpy(labels)).numpy()
+    drop_specks(finer, least, labels)
+    return finer
 
 
-def _onto_edge(mask: np.ndarray, colours: _Colours, picture: Image.Image) -> np.ndarray:
-    """The mask at the picture's size. Along its outline, a pixel joins the side whose mean colour there is nearer."""
-    share, on_object = _local_means(mask[None]), _local_means(colours.planes * mask)
-    own, other = on_object / (share + 1e-4), (colours.means - on_object) / (1 - share + 1e-4)
-    texture = (colours.squares - (share * own**2 + (1 - share) * other**2).sum(axis=0)).clip(0)
-    slope = 2 * (own - other) / (((own - other) ** 2).sum(axis=0) + TEXTURE * texture + CONTRAST**2)
-    offsets, slopes = ((own + other) / 2 * slope).sum(axis=0).ravel(), (slope / 255).reshape(3, -1).T
-
-    soft = (_binomial_sums(mask.astype(np.uint16), 3) * np.float32(255 / 16**3)).round().astype(np.uint8)
-    soft = _enlarged(soft, picture.size)
-    sharp = soft > 127
-    band = np.flatnonzero(soft - np.uint8(21) < 214)  # from 21 to 234, as the lower values wrap round
-    (_, rows, columns), (y, x) = slope.shape, np.divmod(band, picture.width)
-    cells = y * rows // picture.height * columns + x * columns // picture.width
-    pixels = np.asarray(picture).reshape(-1, 3).take(band, axis=0).astype(np.float32)
-    lean = np.einsum("nc,nc->n", pixels, np.ascontiguousarray(slopes).take(cells, axis=0)) - offsets.take(cells)
-    sharp.ravel()[band] = soft.take(band) / np.float32(255) + lean > 0.5
-    return sharp
+def _named(naming: Naming, factors: np.ndarray, least: float) -> np.ndarray:
+    labels = naming.labels(factors)
+    drop_specks(labels, least, factors > 0)
+    return labels
 
 
-def outline(margin: np.ndarray, working: Image.Image, picture: Image.Image, bias: float, lift: float) -> np.ndarray:
-    """The object's mask `[H, W]` over the picture.
+class Canvas:
+    """What `outline` paints on, one object at a time.
+
+    Attributes:
+        labels: `[H, W]`: each pixel's part, by its index in the legend.
+        objects: `[H, W]`: each pixel's object.
+        kinds: Those that are known, by the objects' numbers.
+        sketches: Small copies of the labels at each level, and then by names.
+    """
+
+    def __init__(
+        self,
+        picture: Image.Image,
+        count: int,
+        model: XtraVisionTransformer,
+        level: int,
+        names: bool,
+        refiner: Refiner | None,
+        settings: PartSettings,
+    ) -> None:
+        self.picture, self.model, self.level, self.names = picture, model, level, names
+        self.refiner, self.settings = refiner, settings
+        self.speck = settings.taught_speck if model.labelled else settings.speck
+        dtypes = [np.min_scalar_type(size - 1) for size in model.level_sizes]
+        self.labels = np.zeros(picture.size[::-1], dtypes[level])
+        self.objects = np.zeros(picture.size[::-1], np.uint8)
+        self.kinds: dict[int, str] = {}
+        side = min(MAX_OVERLAY_SIDE, round(SKETCH_SIDE * max(1, count) ** 0.5))
+        self.sketches = [np.zeros(shrunk_size(picture.size, side)[::-1], dtype) for dtype in (*dtypes, np.uint8)]
+        self._taken = np.zeros(picture.size[::-1], bool)  # also by factors that were given no name
+        self._boxes: list[Box] = []  # of the objects that were not given
+
+    def _coarse_labels(self, found: ObjectMaps) -> tuple[Levels, np.ndarray, np.ndarray]:
+        """The object's levels, its coarsest labels over its box, and the pixels that it may have."""
+        shown, window, settings = cut(self.picture, found.box), found.window, self.settings
+        rows, columns = (CELL * CELLS * count for count in found.territory.shape)
+        working = shown.resize((columns, rows), Image.Resampling.BILINEAR, reducing_gap=2.0)
+        cells, levels = working.reduce(CELL), Levels.of(self.model, found.crisp, working)
+        background, parts = levels.scores[-1][0].clamp(min=1e-9), levels.scores[-1][1:].clamp(min=1e-9)
+        best = parts.amax(dim=0)
+        allowed = np.ones(shown.size[::-1], bool) if window is None else window.inside
+        is_certain = window is not None and window.certain
+        if is_certain:
+            mask = allowed
+        else:
+            margin = (best / background).log().nan_to_num().numpy()
+            bias = (settings.taught_bias, settings.taught_lift) if self.model.labelled else (settings.object_bias, 0.0)
+            mask = object_mask(margin, working, shown, *bias)
+        inside = resized(mask, cells.size)
+        if not is_certain and not found.territory.all():
+            allowed = allowed & _own_pixels(found.territory, cells, inside, shown.size)
+        shares = (parts / best) ** SHARPEN
+        shares = shares / shares.sum(dim=0)
+        if self.model.labelled:  # its borders mean something, and mostly follow seams
+            shares = settle(shares, cells, inside)
+        labels = rough_argmax(F.pad(shares, (0, 0, 0, 0, 1, 0), value=-1), shown.height, shown.width)
+        labels *= mask & allowed
+        if self.refiner is not None and labels.any():
+            refined = self.refiner(shown, labels)
+            labels = np.where(refined > 0, refined, labels) if is_certain else refined
+        return levels, labels, allowed
+
+    def paint(self, found: ObjectMaps) -> None:
+        """Add an object, on the pixels that no earlier one has."""
+        levels, labels, allowed = self._coarse_labels(found)
+        place, window, naming = slices(found.box), found.window, found.naming
+        free = ~self._taken[place]
+        if window is None and 2 * np.count_nonzero(labels * free) <= np.count_nonzero(labels):
+            return  # it was found twice
+        allowed = allowed & free
+        labels *= allowed
+        least = self.speck * labels.size / found.territory.size
+        drop_specks(labels, least, allowed if window is not None and window.certain else None)
+        labels *= allowed
+        for level in reversed(range(self.level if levels.merges is None else 0, len(levels.parents))):
+            labels = _finer(levels, level, labels, least)
+        self._taken[place] |= labels > 0
+        if levels.merges is not None:
+            labels = levels.merges[labels]
+        if not (own := labels > 0).any():
+            return
+        if not (number := window.number if window else 0):
+            columns, rows = (start + np.flatnonzero(own.any(axis=axis)) for axis, start in enumerate(found.box[:2]))
+            self._boxes.append((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1))
+            number = len(self._boxes)
+        if naming is not None and naming.kind is not None:
+            self.kinds[number] = naming.kind
+        shown = _named(naming, labels, least) if naming and self.names else labels
+        np.copyto(self.labels[place], shown, "unsafe", own)
+        np.copyto(self.objects[place], number, "unsafe", own)
+        self._sketch(found, levels, labels)
+
+    def _sketch(self, found: ObjectMaps, levels: Levels, labels: np.ndarray) -> None:
+        height, width = self.sketches[0].shape
+        left, right = _span(found.box[0::2], self.picture.width, 0, width)
+        top, bottom = _span(found.box[1::2], self.picture.height, 0, height)
+        by_names = len(self.sketches) - 1
+        small = {self.level: resized(labels, (right - left, bottom - top))}
+        least = self.speck * small[self.level].size / found.territory.size
+        for level in reversed(range(self.level)):
+            small[level] = _finer(levels, level, small[level + 1], least)
+        for level in range(self.level + 1, by_names):
+            small[level] = levels.parents[level - 1].numpy()[small[level - 1]]
+        if found.naming is not None:
+            small[by_names] = _named(found.naming, small[self.level], least)
+        for index, own in small.items():
+            np.copyto(self.sketches[index][top:bottom, left:right], own, "unsafe", own > 0)
+
+    def number_in_rows(self) -> None:
+        """Number the objects that were not given as text is read: row by row, from the left."""
+        if len(self._boxes) < 2:
+            return
+        from_the_top = sorted(enumerate(self._boxes, start=1), key=lambda each: each[1][1] + each[1][3])
+        places, row, row_end = {}, 0, 0.0
+        for number, (left, top, right, bottom) in from_the_top:
+            if top >= row_end:
+                row, row_end = row + 1, (top + bottom) / 2
+            places[number] = row, left + right
+        numbers = np.zeros(len(places) + 1, np.uint8)
+        numbers[sorted(places, key=places.__getitem__)] = range(1, len(numbers))
+        self.objects = looked_up(numbers, self.objects)
+        self.kinds = {int(numbers[old]): kind for old, kind in self.kinds.items()}
+
+
+def outline(
+    picture: Image.Image,
+    objects: Sequence[ObjectMaps],
+    model: XtraVisionTransformer,
+    level: int,
+    names: bool,
+    refiner: Refiner | None,
+    settings: PartSettings,
+) -> Canvas:
+    """Paint the objects' parts, with borders that follow the picture's edges.
 
     Args:
-        margin: `[h, w]`: on each cell, the model's log-odds for the object.
-        working: The picture with `CELL` pixels for each cell.
-        picture: At its own size.
-        bias: Log-odds that are added for the object.
-        lift: Log-odds by which the margin favours thin parts, so as not to lose them. Clear colours need no such help.
+        picture: Upright and RGB.
+        objects: Where two claim a pixel, the earlier one has it.
+        model: Whose maps they are.
+        level: The index of the level to paint, finest first.
+        names: Paint the parts' names, and not that level's factors.
+        refiner: Improves each object's labels, as SAM does.
+        settings: The thresholds.
     """
-    if (margin > 0).all() or not (margin > 0).any():
-        return np.full(picture.size[::-1], margin.flat[0] > 0)
-    colours = _Colours.of(working)
-    return _onto_edge(_onto_edge(_by_colour(margin, working, bias, lift), colours, working), colours, picture)
-
-
-def settle(shares: Tensor, cells: Image.Image, inside: np.ndarray) -> Tensor:
-    """Spread shares `[K, h, w]` between neighbouring cells, unless an edge or the outline of `inside` parts them.
-
-    This is Perona and Malik's diffusion. It irons out spots, and draws a border to a seam that runs near it.
-    """
-    colours, sides, links = to_tensor(cells), torch.from_numpy(inside), []
-    steps = [colours.diff(dim=axis).square().sum(dim=0).sqrt() for axis in (1, 2)]
-    usual = steps[0][sides[1:]].mean().nan_to_num() + 1e-3
-    for axis, step in enumerate(steps):
-        links.append(SPREAD_RATE / (1 + (step / usual) ** 4) * ~sides.diff(dim=axis))
-    spread = shares
-    for _ in range(SPREAD_STEPS):
-        down, across = links[0] * spread.diff(dim=1), links[1] * spread.diff(dim=2)
-        spread = spread.lerp(shares, STAY)
-        spread[:, :-1] += down
-        spread[:, 1:] -= down
-        spread[:, :, :-1] += across
-        spread[:, :, 1:] -= across
-    return spread
+    canvas = Canvas(picture, len(objects), model, level, names, refiner, settings)
+    for found in filter(None, map(_cut_down, objects)):
+        canvas.paint(found)
+    canvas.number_in_rows()
+    return canvas

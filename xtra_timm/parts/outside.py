@@ -17,7 +17,7 @@ MAX_PROMPTS = 24  # an object's largest pieces
 AGREES = 0.6  # the IoU with ours, above which SAM's mask is of the same thing
 
 
-class Detector:
+class BoxDetector:
     def __init__(self, name: str, device: torch.device) -> None:
         transformers = require("transformers", "objects")
         try:

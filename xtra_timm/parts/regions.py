@@ -96,7 +96,7 @@ def find_regions(
     return sorted(regions, key=lambda region: (order[region.label], -region.area))
 
 
-def find_objects(
+def objects_in(
     indices: np.ndarray,
     objects: np.ndarray,
     maps: np.ndarray,

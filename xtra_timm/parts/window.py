@@ -1,4 +1,4 @@
-"""An object that the user or a detector gives, as a box or a mask."""
+"""An object that is known by its pixels: from the user, from a detector, or on a plain ground."""
 
 import math
 from collections.abc import Iterable
@@ -23,7 +23,8 @@ class Window(NamedTuple):
     box: Box  # what the model is shown
     inside: np.ndarray  # over that box: where the object may be
     certain: bool  # whether all of `inside` is the object
-    number: int = 0  # the object's, if a file gave it one
+    number: int = 0  # that of an object that was given
+    is_single: bool = True  # it is known not to be several objects that touch
 
     def on_grid(self, shape: tuple[int, ...]) -> np.ndarray:
         """The cells in which the object may be, of a grid over the box."""

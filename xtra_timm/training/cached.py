@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from ..cache import Store, Tensors, frozen_cache
 from ..errors import UnreadablePicture
 from ..io.progress import progress, say
 from ..losses.maps import on_object
-from ..models.features import Entry, Store
-from ..models.frozen import FrozenFeatures, tree_of
+from ..models.frozen import tree_of
 from ..models.xtra_vit import XtraVisionTransformer
-from .labeller import on_grid
+from .teacher import on_grid
 
 NEAREST = 4  # times the size of a group: the pictures from which it is drawn
 
@@ -29,7 +29,7 @@ class CachedPictures(Dataset):
         vit: The student.
         size: The side of the square that each picture is stretched to.
         store: Keeps the features.
-        labeller: The teacher of parts. It is not needed afterwards.
+        parts_teacher: The teacher of parts. It is not needed afterwards.
         kin: The number of pictures in a group.
     """
 
@@ -39,14 +39,14 @@ class CachedPictures(Dataset):
         vit: XtraVisionTransformer,
         size: int,
         store: Store,
-        labeller: XtraVisionTransformer | None,
+        parts_teacher: XtraVisionTransformer | None,
         kin: int,
     ) -> None:
-        self.features, self.kin = FrozenFeatures(store, vit, size), kin
+        self.features, self.kin = frozen_cache(store, vit, size), kin
         self.names = ("front", "patches") if vit.joint else ("keys", "values", "cls", "patches")
         self.paths: list[Path] = []
         self.labels: list[list[Tensor]] = []
-        theirs, looks = labeller and FrozenFeatures(store, labeller, size), []
+        theirs, looks = parts_teacher and frozen_cache(store, parts_teacher, size), []
         for path in progress(paths, "Features"):
             try:
                 entry = self.features[path]
@@ -54,10 +54,10 @@ class CachedPictures(Dataset):
                 say(f"Skipped: {error}")
                 continue
             patches, maps = entry["patches"].float(), []
-            if theirs is not None:
+            if parts_teacher is not None and theirs is not None:
                 seen = entry if theirs.key == self.features.key else theirs[path]
                 with torch.no_grad():
-                    maps = on_grid(tree_of(theirs.vit, seen).maps, patches.shape[:2])
+                    maps = on_grid(tree_of(parts_teacher, seen).maps, patches.shape[:2])
             weights = on_object(maps[-1])[0].cpu() if maps else None
             looks.append(entry["cls"].float() if weights is None else weights @ F.normalize(patches.flatten(0, 1)))
             self.labels.append([each[0].half().cpu() for each in maps])
@@ -67,11 +67,11 @@ class CachedPictures(Dataset):
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, index: int) -> tuple[Entry, list[Tensor]]:
+    def __getitem__(self, index: int) -> tuple[Tensors, list[Tensor]]:
         entry = self.features[self.paths[index]]
         return {name: entry[name] for name in self.names}, self.labels[index]
 
-    def __getitems__(self, indices: list[int]) -> list[tuple[Entry, list[Tensor]]]:
+    def __getitems__(self, indices: list[int]) -> list[tuple[Tensors, list[Tensor]]]:
         """As many pictures as were asked for, from round the first few of them."""
         chosen: list[int] = []
         for index in indices[:: self.kin]:

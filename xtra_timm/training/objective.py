@@ -29,7 +29,7 @@ class ObjectiveSettings(Checked):
     foreground_weight: NonNegative = 1.0
     maps_weight: NonNegative = 1.0  # at 0, a `maps_teacher` shows only where the object is
     numbering_weight: NonNegative = 1.0  # within that term: keeping the teacher's numbers too
-    maps_teacher: str | None = None  # see `choose_labeller`
+    maps_teacher: str | None = None  # see `choose_parts_teacher`
     maps_teacher_size: Size | None = None  # by default the student's
     patches_weight: NonNegative = 10.0  # a joint model's patches stay as they would be without the tokens
     temperature: Positive = 0.1

@@ -12,6 +12,7 @@ from pydantic import Field
 from timm.data import resolve_model_data_config
 from torchvision.transforms import Compose
 
+from ..cache import Store, cache_folder
 from ..configs.checked import Count, NonNegative, Positive
 from ..data.augment import TwoViews, collate_views
 from ..data.training_sets import Unlabelled, identity_of_set, unlabelled_dataset
@@ -19,12 +20,10 @@ from ..errors import XtraError
 from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess, check_square
 from ..models.checkpoints import LAST, describe_model, read_checkpoint
-from ..models.features import Store, cache_folder
 from ..models.xtra_vit import XtraVisionTransformer
 from . import ranks
 from .batches import make_loader, pass_size
 from .cached import CachedPictures
-from .labeller import Labeller, choose_labeller
 from .loop import Trainer
 from .objective import ObjectiveSettings
 from .report import Probe
@@ -32,7 +31,7 @@ from .run import Run
 from .settings import VitSettings
 from .student import build_student, refuse_earlier_run, resolve_init, with_todays_head
 from .task import XtraTask
-from .teacher import choose_teacher
+from .teacher import PartsTeacher, choose_parts_teacher, choose_teacher
 
 SHEET_PICTURES = 8
 
@@ -98,13 +97,13 @@ def pretrain(
 
 
 def _cached_loader(
-    dataset: Any, vit: XtraVisionTransformer, labeller: Labeller | None, settings: PretrainSettings
+    dataset: Any, vit: XtraVisionTransformer, parts_teacher: PartsTeacher | None, settings: PretrainSettings
 ) -> Any:
     if settings.trainable_blocks != 0 or settings.distill_weight:
         raise XtraError("cache_front needs a frozen backbone: trainable_blocks and distill_weight of 0.")
     if not isinstance(dataset, Unlabelled) or not isinstance(dataset.sources[0], Path):
         raise XtraError("cache_front takes a folder of pictures, and neither tar files nor a data set of timm's.")
-    teacher = None if labeller is None else labeller.model.to(vit.factor_token)
+    teacher = None if parts_teacher is None else parts_teacher.model.to(vit.factor_token)
     cached = CachedPictures(dataset.sources, vit.eval(), settings.size, Store(cache_folder()), teacher, settings.kin)
     return make_loader(cached, dataclasses.replace(settings, workers=0))
 
@@ -133,11 +132,11 @@ def _pretrain(data: str, run: Run, device: torch.device, make_probe: MakeProbe |
     teacher = choose_teacher(pictures, settings)
     is_trained = init not in ("dinov2", "scratch")
     start = build_student(settings, init) if is_trained and run.resuming else vit  # the run may have another head
-    labeller = choose_labeller(start, is_trained, pictures, settings)
+    parts_teacher = choose_parts_teacher(start, is_trained, pictures, settings)
     with_todays_head(vit)
     if settings.cache_front:
-        loader, labeller = _cached_loader(dataset, vit, labeller, settings), None
-    task = XtraTask(vit, teacher, settings, labeller=labeller)
+        loader, parts_teacher = _cached_loader(dataset, vit, parts_teacher, settings), None
+    task = XtraTask(vit, teacher, settings, parts_teacher=parts_teacher)
     if settings.cache_front:
         task.watch.see(torch.stack([preprocess.centre(picture) for picture in samples]))
     Trainer(task, loader, settings, run, describe_model(vit), probe).train()

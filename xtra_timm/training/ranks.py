@@ -12,8 +12,8 @@ import torch.distributed as dist
 from timm.utils.distributed import init_distributed_device_so
 from torch import Tensor
 
+from ..io.device import resolve_device
 from ..io.files import locked
-from ..models.device import resolve_device
 
 
 @contextmanager

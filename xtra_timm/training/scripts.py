@@ -25,12 +25,11 @@ from ..models.checkpoints import FORMAT_VERSION, read_checkpoint
 from ..models.xtra_vit import XtraVisionTransformer
 from . import ranks
 from .collapse import CollapseWatch
-from .labeller import choose_labeller
 from .objective import ObjectiveSettings
 from .student import fit_position_table, refuse_earlier_run, with_todays_head
 from .tally import summarize
 from .task import XtraTask, require_factors
-from .teacher import choose_teacher
+from .teacher import choose_parts_teacher, choose_teacher
 
 _logger = logging.getLogger("xtra")
 _HOOK_POINTS = ("_parse_args", "create_loader", "ClassificationTask", "train_one_epoch", "main")
@@ -195,10 +194,10 @@ class _Hook:
         if trained and self.use_labels and not self.wants_teacher:  # a teacher would hold the features back
             settings = dataclasses.replace(settings, distill_weight=0)
         teacher = choose_teacher(pictures, settings)
-        labeller = choose_labeller(model, trained, pictures, settings)
+        parts_teacher = choose_parts_teacher(model, trained, pictures, settings)
         with_todays_head(model)
         criterion = self.stock.ClassificationTask(model=model, **options).criterion if self.use_labels else None
-        self.task = _LoggingTask(model, teacher, settings, criterion, labeller)
+        self.task = _LoggingTask(model, teacher, settings, criterion, parts_teacher)
         self.task.origin = origin
         return self.task
 

@@ -9,19 +9,18 @@ import torch.nn.functional as F
 from timm.utils import unwrap_model
 from torch import Tensor, nn
 
+from ..cache import Tensors
 from ..errors import XtraError
 from ..losses import info_nce_loss
 from ..losses.precision import widen
 from ..metrics.factors import orthogonality, usage
-from ..models.features import Entry
-from ..models.frozen import first_block
+from ..models.frozen import resume
 from ..models.xtra_vit import XtraVisionTransformer
 from .base import ModuleTask, ViTContainer
 from .collapse import CollapseWatch
-from .labeller import Labeller
 from .objective import ObjectiveSettings
-from .teacher import FrozenTeacher
-from .terms import FactorTerms, Seen
+from .teacher import FrozenTeacher, PartsTeacher
+from .terms import FactorTerms, StudentView
 
 PROBE_LENGTH = 3.0  # a longer one takes the place in the frame for the object
 
@@ -38,7 +37,7 @@ def _projection(dim: int, settings: ObjectiveSettings) -> nn.Module:
 
 
 class StudentOutput(NamedTuple):
-    seen: Seen
+    seen: StudentView
     alone: Tensor | None  # [B, h, w, D]: the patches as they would be without the factor tokens, if they are held
     pair: tuple[Tensor, Tensor] | None  # the student's and the teacher's projections [B, head_dim]
     logits: Tensor | None
@@ -49,8 +48,11 @@ class Student(ViTContainer):
 
     decayed = ("adapters.", "mixing.", "readout.")
 
-    def __init__(self, vit: XtraVisionTransformer, teacher_dim: int | None, settings: ObjectiveSettings) -> None:
+    def __init__(
+        self, vit: XtraVisionTransformer, teacher_dim: int | None, settings: ObjectiveSettings, is_taught: bool
+    ) -> None:
         super().__init__()
+        self.is_taught = is_taught
         self.holds_patches = vit.joint and settings.patches_weight > 0
         self.probe = nn.Parameter(0.1 * torch.randn(vit.embed_dim))
         self.heads = nn.ModuleDict()
@@ -59,28 +61,19 @@ class Student(ViTContainer):
             self.heads.update({} if teacher_dim is None else {"teacher": _projection(teacher_dim, settings)})
         self.vit = vit  # last, because timm takes the last two parameters for the classifier
 
-    def _seen(self, cls: Tensor, patches: Tensor, stream: Tensor, made: list[Tensor]) -> Seen:
-        # The maps follow the patches, and must not move them: Eq. 3 would reward making them all alike.
+    def _seen(self, cls: Tensor, patches: Tensor, stream: Tensor, made: list[Tensor]) -> StudentView:
+        # Without a teacher the maps must not move the patches, as Eq. 3 would reward making them all alike.
+        # With one they may, and so a backbone that trains keeps what tells the parts apart.
         vit, fixed = self.vit, patches.detach()
-        tree = vit.factor_tree(fixed, stream, False, made)
+        tree = vit.factor_tree(patches if self.is_taught else fixed, stream, False, made)
         factors = [vit.factors_at(tree, level, fixed.flatten(1, 2)) for level in range(len(tree.maps))]
-        return Seen(cls, patches, tree.maps, factors, PROBE_LENGTH * F.normalize(self.probe, dim=0))
+        return StudentView(cls, patches, tree.maps, factors, PROBE_LENGTH * F.normalize(self.probe, dim=0))
 
-    def _from_cache(self, entry: Entry) -> StudentOutput:
-        vit = self.vit
-        entry = {name: value.to(vit.factor_token) for name, value in entry.items()}
-        if not vit.joint:
-            seen = self._seen(entry["cls"], entry["patches"], *vit.read(entry["keys"], entry["values"]))
-            return StudentOutput(seen, None, None, None)
-        tokens, stream, made, _ = vit._run_blocks(entry["front"], True, [], len(vit.blocks), first_block(vit))
-        tokens = vit.norm(tokens)
-        seen = self._seen(vit._summary(tokens), vit._patch_grid(tokens, entry["patches"]), stream, made)
-        return StudentOutput(seen, entry["patches"] if self.holds_patches else None, None, None)
-
-    def forward(self, x: Tensor | Entry, taught: Tensor | None, classify: bool) -> StudentOutput:
+    def forward(self, x: Tensor | Tensors, taught: Tensor | None, classify: bool) -> StudentOutput:
         """`x` is pictures, or a batch of `CachedPictures`. `taught` is the teacher's view of them."""
         if isinstance(x, dict):
-            return self._from_cache(x)
+            alone = x["patches"].to(self.probe) if self.holds_patches else None
+            return StudentOutput(self._seen(*resume(self.vit, x)), alone, None, None)
         vit, alone, pair = self.vit, None, None
         grid = vit._patchify(x)
         embedded, depth = vit._embed(grid, True), len(vit.blocks)
@@ -105,7 +98,7 @@ class XtraTask(ModuleTask):
         teacher: A frozen teacher of CLS; or None, for an exponential moving average of the student.
         settings: The objective.
         criterion: A classification loss to add. Without one the labels are not read.
-        labeller: From `choose_labeller`. Without one, or maps in the batches, there is no map loss.
+        parts_teacher: From `choose_parts_teacher`. Without one, or maps in the batches, there is no map loss.
     """
 
     watch: CollapseWatch
@@ -116,11 +109,12 @@ class XtraTask(ModuleTask):
         teacher: FrozenTeacher | None,
         settings: ObjectiveSettings,
         criterion: Callable[[Tensor, Tensor], Tensor] | None = None,
-        labeller: Labeller | None = None,
+        parts_teacher: PartsTeacher | None = None,
     ) -> None:
         require_factors(vit)
         first = vit.factor_token
-        super().__init__(Student(vit, None if teacher is None else teacher.dim, settings).to(first))
+        is_taught = parts_teacher is not None and settings.maps_weight > 0
+        super().__init__(Student(vit, None if teacher is None else teacher.dim, settings, is_taught).to(first))
         self.settings, self.criterion, self.temperature = settings, criterion, settings.temperature
         self.terms = FactorTerms(vit.embed_dim, settings).to(widen(first))
         for name, parameter in vit.named_parameters():  # DDP stops at a parameter with no gradient
@@ -128,13 +122,13 @@ class XtraTask(ModuleTask):
             if criterion is None and (reads_output or name.startswith(("head.", "fc_norm.", "attn_pool."))):
                 parameter.requires_grad_(False)
         self.teacher = None if teacher is None else teacher.to(first)
-        self.labeller = None if labeller is None else labeller.to(first)
+        self.parts_teacher = None if parts_teacher is None else parts_teacher.to(first)
         is_averaged = teacher is None and settings.distill_weight > 0
         self.average = copy.deepcopy(self.trainable_module).requires_grad_(False) if is_averaged else None
         self.watch = CollapseWatch(vit, trained=False)
 
     def compile(self, backend: str = "inductor", mode: str | None = None, **compile_kwargs: Any) -> Any:
-        for frozen in (self.teacher, self.labeller):
+        for frozen in (self.teacher, self.parts_teacher):
             if frozen is not None:
                 frozen.compile(backend=backend, mode=mode, **compile_kwargs)
         return super().compile(backend, mode, **compile_kwargs)
@@ -151,14 +145,14 @@ class XtraTask(ModuleTask):
             return self.average.eval().heads["student"](self.average.vit.forward_patches(x)[0])
         return self.teacher(x) if self.teacher is not None and self.settings.distill_weight else None
 
-    def forward(self, input: Tensor | Entry, target: Any) -> dict[str, Tensor]:
+    def forward(self, input: Tensor | Tensors, target: Any) -> dict[str, Tensor]:
         if isinstance(input, dict):
             result, labels = self.trainable_module(input, None, False), target or None
         else:
             first, second = input.chunk(2)
             self.watch.see(second)
             result = self.trainable_module(second, self._teach(first), self.criterion is not None)
-            labels = self.labeller and self.labeller(second, result.seen.patches.shape[1:3])
+            labels = self.parts_teacher and self.parts_teacher(second, result.seen.patches.shape[1:3])
         seen = result.seen
         terms = self.terms(seen, labels)
         if result.pair is not None:

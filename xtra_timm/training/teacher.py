@@ -1,5 +1,7 @@
-"""Frozen models, which see the student's pictures in their own size and normalisation."""
+"""The frozen teachers, of CLS and of parts. They see the student's pictures in their own size and normalisation."""
 
+import copy
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 
 from ..errors import XtraError
 from ..models.loading import ModelSource, open_model
+from ..models.xtra_vit import XtraVisionTransformer
 from .objective import ObjectiveSettings
 
 
@@ -73,3 +76,29 @@ def choose_teacher(pictures: dict, settings: ObjectiveSettings) -> FrozenTeacher
     if settings.teacher == "ema" or not settings.distill_weight:
         return None
     return FrozenTeacher(settings.teacher, pictures, settings.teacher_size)
+
+
+def on_grid(levels: Sequence[Tensor], grid: Sequence[int]) -> list[Tensor]:
+    """Maps `[B, K, h, w]` with so many rows and columns."""
+    return [F.interpolate(maps.float(), tuple(grid), mode="bilinear", antialias=True) for maps in levels]
+
+
+class PartsTeacher(Frozen):
+    """`student` is the data config that the pictures follow, or None if they already suit the model."""
+
+    def __init__(self, model: XtraVisionTransformer, student: dict | None, size: int | None = None) -> None:
+        super().__init__(model, student, (size, size) if size else None)
+
+    @torch.no_grad()
+    def forward(self, x: Tensor, grid: Sequence[int]) -> list[Tensor]:
+        return on_grid(self.model.forward_levels(self.adapt(x)), grid)
+
+
+def choose_parts_teacher(
+    vit: XtraVisionTransformer, trained: bool, pictures: dict, settings: ObjectiveSettings
+) -> PartsTeacher | None:
+    """`maps_teacher`; or else a copy of the student, if it starts with `trained` maps. Others find their own parts."""
+    if settings.maps_teacher is not None:
+        return PartsTeacher(open_model(settings.maps_teacher).as_xtra(), pictures, settings.maps_teacher_size)
+    has_parts = trained and settings.maps_weight > 0 and vit.has_trained_factors()
+    return PartsTeacher(copy.deepcopy(vit), None, settings.maps_teacher_size) if has_parts else None

@@ -19,7 +19,7 @@ SAME_PICTURE = 0.99  # a cosine between two CLS
 MATCHING = 0.5  # beside the numbering, in the map loss
 
 
-class Seen(NamedTuple):
+class StudentView(NamedTuple):
     """What the student makes of a batch."""
 
     cls: Tensor  # [B, D]
@@ -58,7 +58,7 @@ class FactorTerms(nn.Module):
             terms.append(self.numbering_weight * numbering_loss(first, fewer[0], inside))
         return torch.stack(terms).sum()
 
-    def _described(self, seen: Seen, patches: Tensor) -> dict[str, Tensor]:
+    def _described(self, seen: StudentView, patches: Tensor) -> dict[str, Tensor]:
         """Eq. 3 and Eq. 4 on the tokens that come out, and InfoNCE between their sum and CLS."""
         sharp = [widen(maps.detach()).flatten(2).square() + 1e-9 for maps in seen.maps]
         sharp, everywhere = [each / each.sum(dim=1, keepdim=True) for each in sharp], torch.ones_like(patches[:, :, 0])
@@ -75,7 +75,7 @@ class FactorTerms(nn.Module):
             "loss_summary": F.cross_entropy(logits, torch.arange(len(cls), device=cls.device)),
         }
 
-    def forward(self, seen: Seen, labels: list[Tensor] | None) -> dict[str, Tensor]:
+    def forward(self, seen: StudentView, labels: list[Tensor] | None) -> dict[str, Tensor]:
         """By their names in the log. `labels` are the maps of a teacher of parts, on the student's grid."""
         with no_autocast(seen.patches):
             settings, patches = self.settings, unit(seen.patches.detach()).flatten(1, 2)

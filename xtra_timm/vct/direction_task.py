@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..losses.precision import no_autocast
-from ..models.vct_model import VctModel
 from ..training.base import ModuleTask
 from .generators import Generator
+from .model import VctModel
 from .swap_loss import disentangling_loss
 
 

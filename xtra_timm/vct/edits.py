@@ -10,8 +10,8 @@ from PIL import Image, PngImagePlugin
 from ..errors import XtraError
 from ..io.files import atomic_file
 from ..models.stored import stamped_files
-from ..models.vct_model import VctModel
 from .data import square_pixels
+from .model import VctModel
 from .sheet_files import SheetFolder
 from .sheets import captioned, to_picture
 from .text import described_tokens, encode_text

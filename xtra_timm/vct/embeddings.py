@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..cache import Store, Tensors
 from ..io.files import locked
 from ..io.progress import progress
-from ..models.features import Entry, Store
-from ..models.vct_clip import ClipTokenizer
+from .clip import ClipTokenizer
 from .data import ConceptSet
 
 CHUNK = 32  # pictures in one file, which is all that an interruption loses
@@ -28,7 +28,7 @@ def embed_set(tokenizer: ClipTokenizer, data: ConceptSet, count: int, cache: Pat
     folder = cache / f"embeddings-{tokenizer.size}-{tokenizer.fingerprint}"
 
     def embed(pixels: Tensor) -> Tensor:
-        def compute() -> Entry:
+        def compute() -> Tensors:
             return {"pictures": tokenizer.encoder().embed_pictures(pixels.to(device), tokenizer.size)}
 
         name = hashlib.sha256(pixels.numpy().tobytes()).hexdigest()[:32]

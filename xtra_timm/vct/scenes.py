@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..models.vct_model import VctModel
+from .model import VctModel
 
 
 @torch.no_grad()

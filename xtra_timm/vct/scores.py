@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..errors import XtraError
 from ..io.progress import progress
-from ..models.vct_model import VctModel
 from . import disentanglement
 from .data import Batch, ConceptSet
+from .model import VctModel
 from .scene_metrics import foreground_ari, mean_covering
 
 METRICS = ("mig", "dci", "betavae", "factorvae")

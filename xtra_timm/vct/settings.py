@@ -7,9 +7,9 @@ from typing import Any, Self
 from ..configs.checked import BatchSize, Count, CountOrZero, NonNegative, Positive, Size, Workers
 from ..errors import XtraError, first_line
 from ..models.loading import has_weights, is_registered, open_model
-from ..models.vct_model import VctModel
-from ..models.vct_sources import lasting_source
 from ..training.loop import LoopSettings
+from .model import VctModel
+from .sources import lasting_source
 
 MAX_DRAWS = 10**8
 

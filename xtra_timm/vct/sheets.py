@@ -6,9 +6,9 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from ..models.vct_model import VctModel
 from ..parts.colours import PALETTE
 from . import scenes
+from .model import VctModel
 
 CELL, MAX_CELL, GAP, MARGIN = 64, 512, 2, 84
 MEANINGFUL = 0.01  # of the largest. B.1's absolute 0.1 would depend on the tokens' scale, which no loss fixes

@@ -11,11 +11,11 @@ from timm.utils import unwrap_model
 from torch import Tensor, nn
 
 from ..configs.checked import Checked, CountOrZero, NonNegative, Positive
-from ..layers.image_tokenizers import ImageTokenizer, Quantised, VqVae
-from ..models.vct_model import VctModel
 from ..training.base import ModuleTask
 from .bottleneck import dependence_loss, rate_loss, spread_loss
 from .code_usage import CodeUsage
+from .image_tokenizers import ImageTokenizer, Quantised, VqVae
+from .model import VctModel
 from .swap_loss import disentangling_loss, swap_one
 
 

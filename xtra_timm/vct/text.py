@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import XtraError
-from ..models.vct_clip import ClipTokenizer
-from ..models.vct_model import VctModel
+from .clip import ClipTokenizer
+from .model import VctModel
 
 REACH = 5.0  # standard deviations of the pictures' likeness to the text
 DONORS = 32

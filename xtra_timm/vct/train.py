@@ -10,21 +10,21 @@ import torch
 from pydantic import Field
 from torch.utils.data import Dataset
 
+from ..cache import cache_folder
 from ..configs.checked import BatchSize, Count, Positive
 from ..errors import XtraError
+from ..io.device import resolve_device
 from ..io.progress import say
-from ..layers.image_tokenizers import VqVae
 from ..models.checkpoints import describe_model
-from ..models.device import resolve_device
-from ..models.features import cache_folder
-from ..models.vct_clip import ClipTokenizer
-from ..models.vct_model import VctModel
 from ..training import ranks
 from ..training.base import ModuleTask
 from ..training.loop import Trainer, make_loader
 from ..training.run import Run
+from .clip import ClipTokenizer
 from .data import ConceptSet, Folder, open_concept_set
 from .embeddings import MAX_EMBEDDED, Embedded, embed_set
+from .image_tokenizers import VqVae
+from .model import VctModel
 from .settings import DrawnSettings, build_model
 from .tasks import VctObjective, VctTask, VqVaeTask
 

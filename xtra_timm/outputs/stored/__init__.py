@@ -18,7 +18,7 @@ from ...models.fingerprint import fingerprint
 from ...parts.window import window_around
 from .. import drafts, gallery
 from ..catalogue import ARRAYS, HIDDEN, LABELS, OBJECTS, OVERLAY, Catalogue, FileNote, PictureRecord, meaning_of
-from ..label_file import Details, open_png, pack_windows
+from ..saved import note_on, open_png, pack_windows
 from .adoption import adopt
 from .labels import as_result
 
@@ -145,9 +145,7 @@ def migrate(catalogue: Catalogue) -> None:
         record = catalogue.records[entry.note[0]]
         _keep_given_objects(manifest, record)
         if record.result_name not in entries and (content := earlier_result(catalogue, record)) is not None:
-            with manifest.writing(
-                record.result_name, "result", catalogue.made(record), Details.of(content).found
-            ) as to:
+            with manifest.writing(record.result_name, "result", catalogue.made(record), note_on(content)) as to:
                 to.write_bytes(content)
         if record.result_name in entries:
             hashes[record.key] = entries[record.result_name].sha256

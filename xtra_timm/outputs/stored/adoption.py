@@ -20,10 +20,11 @@ from PIL import Image
 from ...io.files import relative_path
 from ...io.manifest import Manifest, file_hash, signature
 from ...io.pictures import load_picture
-from ...parts.colours import MAX_OVERLAY_SIDE, shrunk_size
+from ...parts.colours import MAX_OVERLAY_SIDE
+from ...parts.grids import shrunk_size
 from .. import tables
 from ..catalogue import ARRAYS, LABELS, OVERLAY
-from ..label_file import DAMAGE, Result, open_png
+from ..saved import DAMAGE, SavedParts, open_png
 from .labels import as_result, chunk_of, text_of
 
 LEDGER = ".xtra-ledger"
@@ -85,12 +86,12 @@ def _has_our_arrays(path: Path) -> bool:
 
 
 def _untouched(stem: str, facts: dict[str, Any], picture: Path, ledger: _Ledger) -> dict[str, bool]:
-    """For each kind of the result's files."""
+    """For each role of the result's files."""
     labels, overlay, arrays = (ledger.folder / (stem + ending) for ending in (LABELS, OVERLAY, ARRAYS))
     if facts:  # an editor drops them with the private chunk
         verdicts = {"labels": ledger.allows(stem + LABELS)}
-        for kind, path in (("overlay", overlay), ("arrays", arrays)):
-            verdicts[kind] = path.is_file() and zlib.crc32(path.read_bytes()) == facts["checksums"].get(kind)
+        for role, path in (("overlay", overlay), ("arrays", arrays)):
+            verdicts[role] = path.is_file() and zlib.crc32(path.read_bytes()) == facts["checksums"].get(role)
         return verdicts
     if _drew_overlay(labels, overlay, picture):
         return {"labels": True, "overlay": True, "arrays": _has_our_arrays(arrays)}
@@ -104,7 +105,7 @@ def _adopt_result(manifest: Manifest, stem: str, ledger: _Ledger) -> str | None:
     labels = folder / (stem + LABELS)
     with suppress(*DAMAGE):
         text = text_of(labels)
-        facts = chunk_of(labels).facts
+        facts = chunk_of(labels)[0]
     if text.get("format", 1) != 1 or ("source" not in text and stem not in ledger.pictures):
         return None
     pointer = labels.parent / text["source"] if "source" in text else folder / ledger.pictures[stem]
@@ -121,15 +122,15 @@ def _adopt_result(manifest: Manifest, stem: str, ledger: _Ledger) -> str | None:
     if facts and (precision := re.search(r"(\w+) factors=", text["settings"])):
         made_from["precision"] = precision[1]
     verdicts = _untouched(stem, facts, picture, ledger)
-    for (kind, is_ours), ending in zip(verdicts.items(), (LABELS, OVERLAY, ARRAYS)):
-        if is_ours or kind == "labels":
-            manifest.adopt(kind, {stem + ending: None if is_ours else EDITED}, made_from, note)
+    for (role, is_ours), ending in zip(verdicts.items(), (LABELS, OVERLAY, ARRAYS)):
+        if is_ours or role == "labels":
+            manifest.adopt(role, {stem + ending: None if is_ours else EDITED}, made_from, note)
     if facts and (not manifest.facts or stem in ledger.pictures):
         manifest.facts = {"model": facts["model"], **made_from}
     return name
 
 
-def _write_first_csv(path: Path, results: list[Result]) -> None:
+def _write_first_csv(path: Path, results: list[SavedParts]) -> None:
     tables.write_csv(path, results)
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = [row[:CSV_COLUMNS] for row in csv.reader(file)]
@@ -140,18 +141,18 @@ def _write_first_csv(path: Path, results: list[Result]) -> None:
 def _adopt_tables(manifest: Manifest, names: dict[str, str], ledger: _Ledger) -> None:
     """A table is untouched if it still has its time, or if the label files give it again. `names` go by stem."""
     folder = manifest.folder
-    for kind, name, mark, write in (
+    for role, name, mark, write in (
         ("csv", tables.CSV, b"centre_x", _write_first_csv),
         ("coco", tables.COCO, b"Parts found by xtra-timm", tables.write_coco),
     ):
         if ledger.has_same_time(name):
-            manifest.adopt(kind, {name: None})
+            manifest.adopt(role, {name: None})
         elif _starts_with(folder / name, mark) and names:
             with suppress(*DAMAGE), TemporaryDirectory() as scratch:
-                results = [Result(names[s], as_result(folder / (s + LABELS), ""), objects=False) for s in names]
+                results = [SavedParts(names[s], as_result(folder / (s + LABELS), ""), has_objects=False) for s in names]
                 write(table := Path(scratch, name), results)
-                manifest.adopt(kind, {name: file_hash(table)})
-            manifest.adopt(kind, {name: EDITED})
+                manifest.adopt(role, {name: file_hash(table)})
+            manifest.adopt(role, {name: EDITED})
 
 
 def _adopt_crops(manifest: Manifest, ledger: _Ledger) -> None:
@@ -169,9 +170,9 @@ def adopt(manifest: Manifest) -> None:
     names = {stem: name for stem in stems if (name := _adopt_result(manifest, stem, ledger))}
     _adopt_tables(manifest, {stem: names[stem] for stem in ledger.pictures or names if stem in names}, ledger)
     _adopt_crops(manifest, ledger)
-    for name, kind in PAGES.items():
+    for name, role in PAGES.items():
         if _starts_with(folder / name, PAGE_MARK) and ledger.allows(name):
-            manifest.adopt(kind, {name: None})
+            manifest.adopt(role, {name: None})
     pictures = [path for path in folder.glob("explained/*.explained.jpg") if _starts_with(path, b"xtra-timm")]
     manifest.adopt("explanation", {f"explained/{path.name}": None for path in pictures})
     manifest.adopt("search", {LEDGER: None} | {f".xtra-search/{p.name}": None for p in folder.glob(".xtra-search/*")})

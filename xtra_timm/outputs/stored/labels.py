@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ...parts.legend import Legend
-from ...parts.result import Parts
-from ..label_file import Details, glimpse, grey_png, key_of, labels_png, open_png, packed
+from ...parts.result import Parts, glimpse_of
+from ..saved import grey_png, key_of, labels_png, legend_in, open_png, packed, unpacked
 
 CHUNK = b"xtRa"
 KEPT_FACTS = ("names", "values", "kinds", "present", "objects", "object_kinds", "level", "legends", "shown")
@@ -20,9 +20,9 @@ def text_of(labels: Path) -> dict[str, Any]:
         return dict(json.loads(image.info["xtra"]))
 
 
-def chunk_of(labels: Path) -> Details:
+def chunk_of(labels: Path) -> tuple[dict[str, Any], Any]:
     with PngImagePlugin.PngImageFile(labels) as image:
-        return Details.of(next((chunk[1] for chunk in image.private_chunks if chunk[0] == CHUNK), b""))
+        return unpacked(next((chunk[1] for chunk in image.private_chunks if chunk[0] == CHUNK), b""))
 
 
 def _as_format_4(facts: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -47,12 +47,11 @@ def as_result(labels: Path, sha256: str, objects: Path | None = None, photo: Pat
     arrays = {name: members[name] for name in members if name != "facts"}
     if "legends" not in facts:
         _as_format_4(facts, arrays)
-    parts = Parts(np.asarray(open_png(labels.read_bytes())), np.zeros(0), np.zeros(0))
-    parts._legend = Details(facts, arrays).legend
+    parts = Parts(np.asarray(open_png(labels.read_bytes())), np.zeros(0), np.zeros(0), legend=legend_in(facts))
     arrays["labels"] = labels_png(parts.label_image(), sha256)
     if objects is not None:
         arrays["objects"] = objects.read_bytes()
     if photo is not None:
         with Image.open(photo) as shrunk:
-            arrays["glimpse"] = glimpse(shrunk)
+            arrays["glimpse"] = glimpse_of(shrunk)
     return packed({key: facts[key] for key in KEPT_FACTS}, arrays)
