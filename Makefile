@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK := $(addprefix tests/,annotations layers losses metrics test_docs.py parts/test_predictor.py parts/test_outlines.py \
+	outputs/test_outputs.py landmarks/test_point_files.py video/test_decoding.py)
 
-.PHONY: test lint demo
+.PHONY: test quick lint demo
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+quick: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(QUICK)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,27 +1,19 @@
-"""Measuring specimens: the base model, taught by three masks, on unseen beetles alone and on trays."""
+"""Scores of beetles' parts, and trays that are composed of their photos."""
 
 import random
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import timm
-import torch
-from common import BASE, Results, arguments, teach
 from PIL import Image
 from scipy import ndimage
 
-from xtra_timm import PartPredictor
-from xtra_timm.evaluation import read_dataset
 from xtra_timm.metrics.clustering import contingency
 from xtra_timm.parts.measuring import measure
 
 PARTS = ("head", "pronotum", "elytra", "legs", "antennae")
 BODY = (1, 2, 3)
 CELL = (750, 800)  # 8 x 5 of these are 24 megapixels
-# Columns, rows, whether the beetles are cut out of their photos, and whether they are enlarged to fill their cells.
-TRAYS = ((8, 5, False, True), (8, 5, True, False), (4, 2, True, True))
-WITH_SAM = 8  # beetles
 
 
 def _length(mask: np.ndarray) -> float:
@@ -53,35 +45,3 @@ def compose(beetles: Sequence[Any], columns: int, rows: int, cut_out: bool, enla
         tray.paste(beetle.picture.resize(size), (left, top), body.convert("L").resize(size) if cut_out else None)
         boxes.append((left, top, left + size[0], top + size[1]))
     return tray, boxes
-
-
-def on_tray(predictor: PartPredictor, beetles: Sequence[Any], *layout: Any) -> dict[str, Any]:
-    tray, boxes = compose(beetles, *layout)
-    parts, beetles = predictor(tray), beetles[: len(boxes)]
-    labels = Image.fromarray(parts.labels)
-    found = (labels.resize(each.picture.size, Image.Resampling.NEAREST, box) for each, box in zip(beetles, boxes))
-    together = scores((each.mask, np.asarray(own)) for each, own in zip(beetles, found))
-    alone = scores((each.mask, predictor(each.picture).labels) for each in beetles)
-    return {"beetles": len(boxes), "objects": len(parts.objects), "miou": together["miou"], "miou alone": alone["miou"]}
-
-
-if __name__ == "__main__":
-    args = arguments(__doc__).parse_args()
-    results, data = Results("beetles", args.fresh), read_dataset(args.data / "beetles")
-    base, beetles = timm.create_model(BASE, pretrained=True).eval(), [sample.load() for sample in data.test]
-    torch.set_grad_enabled(False)
-    for draw in range(3):
-        chosen = np.random.RandomState(draw).permutation(len(data.train))[:3]
-        model = teach(base, [data.train[i] for i in chosen], data.part_names)
-        predictor = PartPredictor(model, cache=args.cache)
-        if results.lacks(key := f"draw {draw}"):
-            results[key] = scores((each.mask, predictor(each.picture).labels) for each in beetles)
-        if results.lacks(key := f"draw {draw}, tray {TRAYS[draw]}"):
-            results[key] = on_tray(predictor, beetles, *TRAYS[draw])
-        if results.lacks(key := f"shipped model, tray {TRAYS[draw]}"):
-            found = PartPredictor(base, cache=args.cache)(compose(beetles, *TRAYS[draw])[0])
-            results[key] = {"beetles": TRAYS[draw][0] * TRAYS[draw][1], "objects": len(found.objects)}
-    for outline in ("colour", "sam"):
-        if results.lacks(key := f"draw 2, {WITH_SAM} beetles, {outline}"):
-            predictor = PartPredictor(model, outline=outline, cache=args.cache)
-            results[key] = scores((each.mask, predictor(each.picture).labels) for each in beetles[:WITH_SAM])

@@ -1,6 +1,6 @@
 """Check a device against the CPU, and time it. It needs no data, and exits with 1 if a check fails.
 
-It covers finding parts in every precision, fitting, a training step, and resuming a run.
+It covers finding parts in every precision, landmarks, tracking, fitting, a training step, and resuming a run.
 """
 
 import argparse
@@ -24,9 +24,9 @@ from PIL import Image
 from safetensors.torch import load_file
 from sklearn.metrics import normalized_mutual_info_score
 
-from xtra_timm import PartPredictor
+from xtra_timm import PartPredictor, track
 from xtra_timm.losses import factor_loss, volume_loss
-from xtra_timm.parts import FitSettings, fit
+from xtra_timm.parts import FitSettings, fit, fit_landmarks
 
 HERE = Path(__file__).parent
 CHECKED = 16  # pictures, which is also the fewest that can be fitted
@@ -55,12 +55,12 @@ def labels_of(pictures: Path, *args: Any, **options: Any) -> np.ndarray:
 
 
 def check_parts(pictures: Path, model: str, size: int, device: str) -> Iterator[Check]:
-    expected = labels_of(pictures, model, size, "cpu")
+    expected = labels_of(pictures, model, size, "cpu", precision="fp32")
     for precision, least in (("fp32", 0.995), ("fp16", 0.98), ("bf16", 0.95)):
         found = labels_of(pictures, model, size, device, precision=precision, batch_size=8)
         yield Check(f"parts in {precision}, batched: pixels alike", (found == expected).mean(), least)
     if PartPredictor(model, size, "cpu").namer is not None:
-        named = [labels_of(pictures, model, size, place, names=True) for place in ("cpu", device)]
+        named = [labels_of(pictures, model, size, place, names=True, precision="fp32") for place in ("cpu", device)]
         yield Check("named parts: pixels alike", (named[0] == named[1]).mean(), 0.995)
     fast = [labels_of(pictures, model, size, place, fast=True, precision="fp32") for place in ("cpu", device)]
     yield Check("parts with --fast: pixels alike", (fast[0] == fast[1]).mean(), 0.995)
@@ -71,6 +71,21 @@ def check_fit(pictures: Path, model: str, size: int, device: str) -> Iterator[Ch
     fitted = (fit(pictures, model, FitSettings(factors=4, size=size), device=d) for d in ("cpu", device))
     first, second = (labels_of(pictures, each, size, device) for each in fitted)
     yield Check("fit: NMI between the labels", normalized_mutual_info_score(first, second), 0.8)
+
+
+def check_tracking(model: str, size: int, device: str, scratch: Path) -> Iterator[Check]:
+    """Three landmarks on a photo that drifts."""
+    photo, frames = Image.open(HERE.parent / "docs" / "photos" / "cat.jpg").resize((240, 160)), scratch / "frames"
+    frames.mkdir()
+    for i in range(3):
+        photo.crop((4 * i, 0, 220 + 4 * i, 160)).save(frames / f"{i}.png")
+    (table := scratch / "points.csv").write_text("id,x1,y1,x2,y2,x3,y3\n0.png,92,60,168,72,140,130")
+    taught, found = fit_landmarks(frames, table, model, y_from="top", device=device), []
+    for place in ("cpu", device):
+        predictor = PartPredictor(taught, size, place, precision="fp32")
+        results = track(frames, predictor, objects=[(60, 30, 200, 150)])
+        found.append([[at[:2] for each in parts.landmarks.values() for at in each.values()] for parts in results][0])
+    yield Check("tracked landmarks: within a pixel", (np.abs(np.subtract(*found)) < 1).mean(), 1)
 
 
 def check_step(model: str, size: int, device: str) -> Iterator[Check]:
@@ -139,6 +154,7 @@ if __name__ == "__main__":
         checks = (
             check_parts(views, *whole),
             check_fit(views, *half),
+            check_tracking(*half, scratch),
             check_step(*half),
             check_resuming(views, *half, scratch),
         )

@@ -1,38 +1,34 @@
-"""`xtra parts` against the last release and the peers: time and quality on the same 200 photos, and their plot.
+"""`xtra parts` against the last release and k-means: time and quality on the same 200 photos.
 
-Run it in a clone, on two idle cores. The peers need `pip install ncut-pytorch`.
+Run it in a clone, on two idle cores.
 """
 
 import dataclasses
 import functools
-import json
 import os
 import subprocess
 import sys
 import tempfile
+import timeit
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
-import timm
 import torch
-from common import BASE, KINDS, SMALL, Results, arguments, cpu_seconds, headline, held_out, paths, teach
-from named_parts import splits
-from peers import kmeans_labeller, ncut_labeller
+from common import BASE, KINDS, SMALL, Results, arguments, cpu_seconds, headline, held_out, paths
+from peers import kmeans_labeller
 from PIL import Image
 
-from xtra_timm import PartPredictor
 from xtra_timm.evaluation import patch_tokens, score_labels
 
-ROOT, RELEASE = Path(__file__).parents[1], "a399a7e"
-PLOT = ROOT / "docs" / "images" / "speed.png"
-EACH, EACH_TAUGHT = 40, 20  # photos of each kind
-RUNS = ("--fast", f"{RELEASE} --fast", "default", f"{RELEASE} default")
+ROOT, RELEASE = Path(__file__).parents[1], "9482157"
+EACH = 40  # photos of each kind
+RUNS = ("--fast", f"{RELEASE} --fast", "default", f"{RELEASE} default", "base")
 # Runs the command, and prints its seconds without the imports: the processor's, the blocks' share, and the clock's.
+# Then the most memory that it held, in GB.
 TIMED = """
-import sys, time
+import resource, sys, time
 from xtra_timm import XtraVisionTransformer as Vit
 from xtra_timm.cli import main
 in_blocks, run = [], Vit._run_blocks
@@ -42,12 +38,13 @@ def counted(*args):
     return result
 Vit._run_blocks, start, clock = counted, time.process_time(), time.perf_counter()
 assert not main(sys.argv[1:])
-print(time.process_time() - start, sum(in_blocks), time.perf_counter() - clock)
+memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+print(time.process_time() - start, sum(in_blocks), time.perf_counter() - clock, memory)
 """
 
 
 def timed(run: str, photos: Sequence[Path], scratch: Path, *flags: Any, cores: int = 1) -> list[float]:
-    """Today's names are found in any case, and are in the gallery. The results go to `scratch / "out"`."""
+    """Names are found in any case, and are in the gallery. The results go to `scratch / "out"`."""
     (scratch / "in").mkdir()
     for number, path in enumerate(photos):
         (scratch / "in" / f"{number}{path.suffix}").symlink_to(path.resolve())
@@ -55,6 +52,7 @@ def timed(run: str, photos: Sequence[Path], scratch: Path, *flags: Any, cores: i
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
         subprocess.run(["tar", "-x"], cwd=scratch, check=True, input=archive)
     words = ["parts", scratch / "in", "-o", scratch / "out", "--device", "cpu", *["--fast"] * ("--fast" in run), *flags]
+    words += ["--model", BASE] * (run == "base")
     options = {"cwd": scratch if RELEASE in run else ROOT, "env": os.environ | {"OMP_NUM_THREADS": str(cores)}}
     pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
     command = [*pinned, sys.executable, "-c", TIMED, *map(str, words)]
@@ -68,7 +66,7 @@ def with_mean(nmi: dict[str, float]) -> dict[str, float]:
 def ours(sets: dict[str, Any], run: str) -> dict[str, float]:
     photos = [path for data in sets.values() for path in paths(data.test)]
     with tempfile.TemporaryDirectory() as scratch:
-        seconds, in_blocks, _ = timed(run, photos, Path(scratch))
+        seconds, in_blocks, *_ = timed(run, photos, Path(scratch))
 
         def label(sample: Any, _: Any) -> np.ndarray:
             return np.array(Image.open(Path(scratch, "out", f"{photos.index(sample.path)}.labels.png")))
@@ -99,9 +97,7 @@ def large_photos(photos: Sequence[Path]) -> dict[str, float]:
 
         def outside(run: str, some: Sequence[Path]) -> float:
             with tempfile.TemporaryDirectory() as scratch:
-                seconds, in_blocks, _ = timed(
-                    run, some, Path(scratch), "--model", SMALL, *["--names"] * (RELEASE not in run)
-                )
+                seconds, in_blocks, *_ = timed(run, some, Path(scratch), "--model", SMALL, "--names")
             return seconds - in_blocks
 
         return {
@@ -109,21 +105,26 @@ def large_photos(photos: Sequence[Path]) -> dict[str, float]:
         }
 
 
-def taught(root: Path, cache: Path) -> dict[str, float]:
-    """Mean IoU with three labelled pictures, as in the first draw of named_parts.py."""
-    pool, data = splits(root)
-    chosen = [pool[i] for i in np.random.RandomState(0).permutation(len(pool))[:3]]
-    model, scores = teach(timm.create_model(BASE, pretrained=True).eval(), chosen, data.part_names), {}
-    data = dataclasses.replace(data, test=data.test[:: len(data.test) // EACH_TAUGHT][:EACH_TAUGHT])
-    for name, fast in (("default", False), ("--fast", True)):
-        predict = PartPredictor(model, device="cpu", fast=fast, cache=cache)
-        label = functools.partial(lambda p, _, loaded: p.legend.to_indices(p(loaded.picture).labels), predict)
-        scores[name] = score_labels(data, label, model.num_factors, names=model.part_names)["miou"]
-    return scores
+def memory(photo: Path) -> dict[str, float]:
+    """GB, for a photo of 24 megapixels."""
+    with tempfile.TemporaryDirectory() as folder:
+        Image.open(photo).convert("RGB").resize((6000, 4000)).save(large := Path(folder, "large.jpg"))
+        return {run: timed(run, [large], Path(tempfile.mkdtemp(dir=folder)))[3] for run in RUNS[:4]}
 
 
-def peers(sets: dict[str, Any]) -> dict[str, dict[str, float]]:
-    """Each clusters one kind at a time, on the very photos that score it, and writes no labels, overlays or gallery."""
+def start() -> dict[str, float]:
+    """By the clock: the least of three."""
+    commands = {"xtra --help": [Path(sys.executable).with_name("xtra"), "--help"]}
+    commands["import timm"] = [sys.executable, "-c", "import timm"]
+    quietly = functools.partial(subprocess.run, check=True, capture_output=True)
+    return {
+        f"{name}, seconds": min(timeit.repeat(functools.partial(quietly, words), repeat=3, number=1))
+        for name, words in commands.items()
+    }
+
+
+def k_means(sets: dict[str, Any]) -> dict[str, float]:
+    """It clusters one kind at a time, on the very photos that score it, and writes no labels, overlays or gallery."""
     with tempfile.TemporaryDirectory() as cache:
         tokens = functools.cache(lambda: patch_tokens("facebook/dinov2-base", 448, device="cpu", cache=cache))
         backbone = cpu_seconds(lambda: [tokens()(path).shape for data in sets.values() for path in paths(data.test)])
@@ -140,21 +141,7 @@ def peers(sets: dict[str, Any]) -> dict[str, dict[str, float]]:
             scores = {k: score_labels(data, lambda s, _: labels[s.path], 8, False) for k, data in sets.items()}
             return with_mean({kind: headline(each) for kind, each in scores.items()}) | {"seconds": seconds}
 
-        return {"DINOv2-B/14, k-means": measure(kmeans_labeller), "DINOv2-B/14, ncut-pytorch": measure(ncut_labeller)}
-
-
-def plot(entries: dict[str, Any]) -> None:
-    figure, axes = plt.subplots(figsize=(6.4, 3.4), layout="constrained")
-    for name, entry in entries.items():
-        if isinstance(entry, dict) and {"seconds", "mean"} <= entry.keys():
-            point = entry["seconds"] / (EACH * len(KINDS)), entry["mean"]
-            axes.plot(*point, "o", color="tab:blue" if name in RUNS else "tab:grey")
-            axes.annotate(name, point, textcoords="offset points", xytext=(-7, 0), ha="right", va="center")
-    axes.set(xscale="log", xlabel="Seconds for a photo, on one core", ylabel="Mean NMI of five kinds")
-    axes.set_xticks([0.2, 0.5, 1, 2, 5], ["0.2", "0.5", "1", "2", "5"])
-    axes.minorticks_off()
-    axes.margins(y=0.12)
-    figure.savefig(PLOT, dpi=110)
+        return measure(kmeans_labeller)
 
 
 if __name__ == "__main__":
@@ -171,14 +158,8 @@ if __name__ == "__main__":
         on_two_cores, [path for data in some.values() for path in paths(data.test)[::5]]
     )
     jobs["12 megapixels"] = functools.partial(large_photos, sorted((args.data / "photos").iterdir())[::200])
-    jobs |= {
-        f"taught, {k}": functools.partial(taught, args.data / k, args.cache)
-        for k in ("people", "cars", "faces", "beetles")
-    }
+    jobs |= {"memory": functools.partial(memory, some["cub"].test[0].path), "start": start}
+    jobs["DINOv2-B/14, k-means"] = functools.partial(k_means, some)
     for name, job in jobs.items():
         if results.lacks(name) and name.startswith(tuple(args.only or [""])):
             results[name] = job()
-    if results.lacks("DINOv2-B/14, ncut-pytorch") and not args.only:
-        for name, scores in peers(some).items():
-            results[name] = scores
-        plot(json.loads(results.path.read_text()))

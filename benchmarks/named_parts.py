@@ -1,4 +1,4 @@
-"""`xtra fit --labels` with the base model at size 448: mIoU from 1, 3 and 10 labelled pictures, in three draws."""
+"""`xtra fit --labels` with the base model at size 448: mIoU from a few labelled pictures, in three draws."""
 
 import dataclasses
 from pathlib import Path
@@ -20,7 +20,7 @@ def splits(root: Path) -> tuple[list[Any], Any]:
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--counts", nargs="+", type=int, default=[1, 3, 10])
+    parser.add_argument("--counts", nargs="+", type=int, default=[3])
     parser.add_argument("--sets", nargs="+", default=["people", "cars", "faces"])
     args = parser.parse_args()
     results, base = Results("named_parts", args.fresh), timm.create_model(BASE, pretrained=True).eval()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import BASE, Results, arguments, held_out
+from common import SMALL, Results, arguments, held_out
 from pycocotools.coco import COCO
 
 from xtra_timm import PartPredictor
@@ -121,7 +121,7 @@ def others_in_scenes(predictor: PartPredictor, root: Path) -> dict[str, Any]:
 
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
-    results, predictor = Results("names", args.fresh), PartPredictor(BASE, names=True, cache=args.cache)
+    results, predictor = Results("names", args.fresh), PartPredictor(SMALL, names=True, cache=args.cache)
     torch.set_grad_enabled(False)
     for name in KINDS:
         if results.lacks(name):

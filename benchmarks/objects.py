@@ -1,4 +1,4 @@
-"""Objects and outlines, with the base model: scenes, lone objects and part NMI."""
+"""Objects and outlines, with the small model: scenes, lone objects and part NMI."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import BASE, KINDS, Results, arguments, headline, held_out
+from common import KINDS, SMALL, Results, arguments, headline, held_out
 from PIL import Image
 from pycocotools.coco import COCO
 
@@ -57,7 +57,7 @@ def parts_and_counts(predictor: PartPredictor, data: Any) -> dict[str, float]:
 
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
-    results, predictor = Results("objects", args.fresh), PartPredictor(BASE, cache=args.cache)
+    results, predictor = Results("objects", args.fresh), PartPredictor(SMALL, cache=args.cache)
     torch.set_grad_enabled(False)
     if results.lacks(key := "scenes"):
         results[key] = scenes(args.data / "scenes", lambda picture: predictor(picture).object_labels)

@@ -29,15 +29,15 @@ from trays import tray
 
 EACH, NEVER = 14, 10**6
 OFF: dict[str, Any] = {
-    **{"objectness": NEVER, "surely_apart": 0.3, "apart": 0.6, "minor_share": 0, "absorbed_share": 0},
-    **{"crumb_patches": 0, "cut_weight": 1, "alike": 1, "alike_share": 0, "tiny_patches": 0, "flock": NEVER},
+    **{"surely_apart": 0.3, "apart": 0.6, "minor_share": 0, "absorbed_share": 0},
+    **{"cut_weight": 1, "alike": 1, "alike_share": 0, "tiny_patches": 0, "flock": NEVER},
     **{"unlike_halves": -1, "ground_share": 0, "uneven_ground": NEVER, "dust_share": 0, "lone_dust_share": 0},
     **{"minor_island": 0, "rim_fill": 0, "scenery_share": NEVER, "crisp_share": 0, "shadow_depth": 0},
     **{"hole_share": 0, "piece_share": 1, "printed_share": 1, "convex_share": 0, "foreign": -1},
     **{"specimen_share": 1, "spot_share": 0, "look_gain": NEVER, "useful_enlargement": NEVER, "lone_share": 1},
-    **{"rough_patches": 0, "cut_side_share": 1, "scrap_patches": 0, "known_from_one": -1, "well_known": 1},
-    **{"kind_votes": 0, "kind_likeness": -1, "name_score": -NEVER, "named_share": 0, "name_smoothing": 0},
-    **{"object_bias": 0, "taught_bias": 0, "taught_lift": 0, "speck": 0, "taught_speck": 0.25},
+    **{"cut_side_share": 1, "known_from_one": -1, "well_known": 1},
+    **{"kind_votes": 0, "kind_likeness": -1, "name_score": -NEVER, "named_share": 0},
+    **{"object_bias": 0, "taught_bias": 0, "taught_lift": 0, "speck": 0},
 }
 
 

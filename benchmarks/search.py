@@ -1,7 +1,7 @@
 """`xtra search`: finding a bird's species by each part and by CLS."""
 
 import numpy as np
-from common import BASE, Results, arguments, paths, test_only, xtra_here
+from common import SMALL, Results, arguments, paths, test_only, xtra_here
 
 from xtra_timm.outputs.search import WHOLE, Index
 from xtra_timm.outputs.stored import open_results
@@ -22,9 +22,9 @@ def retrieval(vectors: np.ndarray, species: np.ndarray) -> dict[str, float]:
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
     results, birds, folder = Results("search", args.fresh), test_only(args.data / "cub").test, args.cache / "search"
-    xtra_here("parts", *paths(birds), "-o", folder, "--model", BASE, "--size", 224)
+    xtra_here("parts", *paths(birds), "-o", folder, "--model", SMALL, "--size", 224)
     index, label_of = Index(open_results(folder), writable=False), {bird.path.name: bird.label for bird in birds}
     species = np.array([label_of[source.name] for source in index.listed])
     for row in (WHOLE, *range(8)):
         if results.lacks(key := "CLS" if row == WHOLE else f"factor {row}"):
-            results[key] = retrieval(index.vectors(Legend.unnamed(8), [row], width=768), species)
+            results[key] = retrieval(index.vectors(Legend.unnamed(8), [row], width=384), species)

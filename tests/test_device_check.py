@@ -20,7 +20,7 @@ def test_the_cpu_passes_every_check(lively_name, monkeypatch, capsys):
     with pytest.raises(SystemExit) as stop:
         runpy.run_path(SCRIPT, run_name="__main__")
     out = capsys.readouterr().out
-    assert stop.value.code == 0 and out.count("\nok ") == 7 and out.count("photos a second") == 3, out
+    assert stop.value.code == 0 and out.count("\nok ") == 8 and out.count("photos a second") == 3, out
 
 
 def test_a_device_that_mixes_up_a_batch_fails(lively_name, monkeypatch, tmp_path):

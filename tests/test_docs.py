@@ -41,3 +41,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], anchor
+
+
+def test_the_tutorials_work_as_typed(xtra, tmp_path, monkeypatch):
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs" / "start.md").read_text(encoding="utf-8")
+    assert len(programs := re.findall(r"```python\n(.*?)```", text, re.DOTALL)) == 3
+    for program in programs:
+        exec(program, {})
+    xtra(*re.findall(r"^xtra (parts docs.*)", text, re.MULTILINE)[0].split())
+    assert {"index.html", "objects.csv", "cat.labels.png"} <= {path.name for path in (tmp_path / "out").iterdir()}

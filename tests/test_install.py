@@ -31,3 +31,8 @@ def test_importing_loads_only_the_models():
     assert [name for name in loaded if name.startswith("xtra_timm.vct.")] == ["xtra_timm.vct.vct"]
     optional = {"scipy", "sklearn", "onnx", "onnxruntime", "pycocotools", "pillow_heif", "transformers", "tifffile"}
     assert not optional & {name.split(".")[0] for name in loaded}
+
+
+def test_help_needs_no_torch():
+    code = "import atexit, sys, xtra_command as c; atexit.register(lambda: print('torch' in sys.modules)); c.main()"
+    assert python("-c", code, "parts", "--help").stdout.endswith("False\n")

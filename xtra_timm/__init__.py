@@ -1,5 +1,6 @@
 """Vision transformers with factor tokens. Importing this package registers them with timm."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._version import __version__
@@ -9,13 +10,23 @@ from .vct import vct as _vct  # noqa: F401 (it registers the second family)
 
 if TYPE_CHECKING:
     from .parts.predictor import PartPredictor
+    from .video.tracker import track
 
-__all__ = ["FactorOutput", "PartPredictor", "XtraError", "XtraVisionTransformer", "__version__", "add_factor_tokens"]
+__all__ = [
+    "FactorOutput",
+    "PartPredictor",
+    "XtraError",
+    "XtraVisionTransformer",
+    "__version__",
+    "add_factor_tokens",
+    "track",
+]
+
+
+_ON_FIRST_USE = {"PartPredictor": ".parts.predictor", "track": ".video.tracker"}  # registering loads nothing else
 
 
 def __getattr__(name: str) -> Any:
-    if name == "PartPredictor":  # on first use, so that registering the models loads nothing else
-        from .parts.predictor import PartPredictor
-
-        return PartPredictor
+    if name in _ON_FIRST_USE:
+        return getattr(importlib.import_module(_ON_FIRST_USE[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from xtra_timm.app.opening import open_session
 from xtra_timm.app.server import serving
-from xtra_timm.app.session import open_session
 
 DOCS, CAT = Path(__file__).parents[1], 2
 CLICKS = {

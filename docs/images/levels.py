@@ -11,7 +11,7 @@ DOCS, SIDE, TOP = Path(__file__).parents[1], 300, 28
 PHOTOS = ("astronaut", "cameraman")
 COLUMNS = {"Photo": None, "Names": {"names": True}, "8 factors": {}, "32 factors": {"factors": 32}}
 
-model = timm.create_model("xtra_vit_base_patch16", pretrained=True)
+model = timm.create_model("xtra_vit_small_patch16", pretrained=True)
 sheet = Image.new("RGB", (4 * SIDE, TOP + len(PHOTOS) * SIDE), "white")
 for row, name in enumerate(PHOTOS):
     photo = ImageOps.fit(Image.open(DOCS / "photos" / f"{name}.jpg").convert("RGB"), (448, 448))

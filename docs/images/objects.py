@@ -25,7 +25,7 @@ with tempfile.TemporaryDirectory() as name:
         piece = ImageOps.contain(cup, (side, side)).rotate(12 * i - 30, expand=True)
         tray.paste(piece, (260 + 490 * (i % 3) - piece.width // 2, 290 + 520 * (i // 3) - piece.height // 2), piece)
     tray.save(folder / "tray.png")
-    main(["parts", name, "-o", f"{name}/out", "--csv", "--size", "336"])
+    main(["parts", name, "-o", f"{name}/out", "--csv"])
     shown = [Image.open(folder / "out" / f"{stem}.overlay.jpg") for stem in ("scene", "tray")]
     shown = [picture.resize((picture.width * HEIGHT // picture.height, HEIGHT)) for picture in shown]
     with (folder / "out" / "objects.csv").open(encoding="utf-8-sig") as file:

@@ -18,9 +18,9 @@ from playwright.sync_api import expect
 
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.annotations.labels import read_labels
+from xtra_timm.app.opening import open_session
 from xtra_timm.app.project import Project
 from xtra_timm.app.server import MAX_BYTES, serving
-from xtra_timm.app.session import open_session
 from xtra_timm.io.discovery import find_pictures
 from xtra_timm.parts import fit_labels
 from xtra_timm.parts.colours import PALETTE

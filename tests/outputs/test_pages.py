@@ -18,6 +18,7 @@ from xtra_timm.export import save_model
 from xtra_timm.layers.vocabulary import Word
 from xtra_timm.models.finder import vocabulary_for
 from xtra_timm.outputs import explain, gallery
+from xtra_timm.parts import Parts
 from xtra_timm.parts.colours import PALETTE, overlay
 from xtra_timm.parts.legend import Legend
 
@@ -79,7 +80,8 @@ def made_up(path, colour, extras, **options):
     """A gallery of plain photos, with seven parts as stripes."""
     labels, maps = np.arange(1, 8, dtype=np.uint8).repeat(8)[None].repeat(56, axis=0), np.ones((8, 1, 1))
     save(Image.new("RGB", (56, 56), colour), path.with_name("photo.png"))
-    items = [gallery.inline_item(name, [labels], maps, {}) | {"photo": "photo.png"} | more for name, more in extras]
+    parts = Parts(labels, maps, np.zeros((8, 1)), sketches=[labels])
+    items = [gallery.inline_item(name, parts) | {"photo": "photo.png"} | more for name, more in extras]
     gallery.write_page(path, "Made up", [Legend.unnamed(8)], items, **options)
     return path, labels
 

@@ -1,6 +1,11 @@
-import numpy as np
+from types import SimpleNamespace
 
+import numpy as np
+import torch
+
+from xtra_timm.parts import PartSettings
 from xtra_timm.parts.checks import Specimen, doubts_about, reasons_for
+from xtra_timm.parts.grouping import _are_objects
 from xtra_timm.parts.legend import Legend
 from xtra_timm.parts.measuring import Measures
 from xtra_timm.parts.regions import find_regions
@@ -34,3 +39,10 @@ def test_a_thin_part_and_an_unsure_end():
     assert doubts_about(body, shape(0, 200), soft, (100, 200)) == []
     soft[8:] = 0.5
     assert doubts_about(body, shape(0, 200), soft, (100, 200)) == ["the model is unsure where it ends"]
+
+
+def test_a_crumb_is_no_object_of_a_taught_model():
+    numbers = np.zeros((20, 20), int)
+    numbers[:10], numbers[15, 15], numbers[15:, :2] = 1, 3, 2
+    features = SimpleNamespace(patches=torch.randn(20, 20, 8), likeness=np.ones((20, 20)))
+    assert _are_objects(numbers, features, PartSettings()).tolist() == [True, True, False]

@@ -5,7 +5,7 @@ import timm
 from helpers import PHOTOS
 
 from xtra_timm import PartPredictor
-from xtra_timm.models.loading import DEFAULT_MODEL
+from xtra_timm.defaults import DEFAULT_MODEL
 from xtra_timm.parts.encode import Encoder
 from xtra_timm.teach.merging import with_naming
 

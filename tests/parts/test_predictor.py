@@ -102,7 +102,7 @@ def test_saving_never_replaces_the_photo_and_an_overlay_never_shows_another(pred
 
 
 def test_the_maps_are_the_models_own_and_the_labels_crisper(lively_name):
-    predictor = PartPredictor(lively_name, device="cpu")
+    predictor = PartPredictor(lively_name, device="cpu", precision="fp32")
     assert predictor.size == 336 and reading_size(predictor.model, None, refine=False) == 448
     pixels, features = predictor.encoder.pixels(figure(0)[0]), predictor.encoder.encode(figure(0)[0])
     with torch.no_grad():

@@ -17,7 +17,7 @@ from torch import nn
 
 from xtra_timm import PartPredictor, XtraError
 from xtra_timm.io import flow
-from xtra_timm.parts.int8 import _Int8Linear, _Products
+from xtra_timm.parts.kernels import _Graph, _Int8Linear
 
 PICTURES = [figure(i, (48 + 24 * (i % 2), 48))[0] for i in range(9)]
 
@@ -75,7 +75,7 @@ def test_labels_do_not_depend_on_batch_mates(lively_name, precision, factors):
 
 
 def test_a_batch_is_halved_until_it_fits(lively_name, capsys):
-    predictor, room, sizes = PartPredictor(lively_name, 32, "cpu", batch_size=8), [1], []
+    predictor, room, sizes = PartPredictor(lively_name, 32, "cpu", precision="fp32", batch_size=8), [1], []
     expected, backbone = predictor(PICTURES), predictor.model.forward_tapped
 
     def cramped(pixels):
@@ -94,7 +94,7 @@ def test_a_batch_is_halved_until_it_fits(lively_name, capsys):
 
 
 def test_a_closer_look_that_runs_out_of_memory_is_tried_again():
-    predictor = PartPredictor(tiny(specialists=2), 32, "cpu", batch_size=4)
+    predictor = PartPredictor(tiny(specialists=2), 32, "cpu", precision="fp32", batch_size=4)
     expected, backbone = predictor(PICTURES[0], objects=[(2, 2, 20, 20)]).labels, predictor.model.forward_tapped
     passes = itertools.count()
 
@@ -121,9 +121,8 @@ def test_a_lower_precision_is_close_and_leaves_the_model_alone(precision):
 def test_int8_keeps_small_tokens_beside_huge_ones_and_never_overflows():
     linear, x = nn.Linear(64, 8), torch.randn(2, 5, 64)
     linear.weight[0], x[0, 0], x[0, 1], x[0, 2] = 1.0, 1000.0, 0.0, -1e-3
-    error = (_Int8Linear(_Products([nn.Linear(3, 5), linear, nn.Linear(64, 8)]), 1)(x) - linear(x)).norm(
-        dim=2
-    ) / linear(x).norm(dim=2)
+    graph = _Graph(1, {"qkv": nn.Linear(3, 5), "fc2": linear, "proj": nn.Linear(64, 8)})
+    error = (_Int8Linear(graph, 2)(x) - linear(x)).norm(dim=2) / linear(x).norm(dim=2)
     assert error.max() < 0.1
 
 
@@ -143,3 +142,15 @@ def test_bad_options_are_named():
         PartPredictor(tiny(), precision="half")
     with pytest.raises(XtraError, match="positive whole"):
         PartPredictor(tiny(), batch_size=0)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+def test_a_predictor_follows_a_model_that_trains_on(precision):
+    model, picture = tiny(), figure(0)[0]
+    predictor = PartPredictor(model, 32, precision=precision)
+    before = predictor(picture).factors
+    with torch.no_grad():
+        model.blocks[0].attn.proj.weight.mul_(500)
+    after = predictor(picture).factors
+    assert np.array_equal(after, PartPredictor(model, 32, precision=precision)(picture).factors)
+    assert not np.array_equal(after, before)

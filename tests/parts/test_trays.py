@@ -7,7 +7,7 @@ from PIL import ImageDraw
 from trays import KINDS, tray
 
 from xtra_timm import PartPredictor
-from xtra_timm.models.loading import DEFAULT_MODEL
+from xtra_timm.defaults import DEFAULT_MODEL
 from xtra_timm.parts.measuring import measure
 from xtra_timm.parts.regions import each_value
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from xtra_timm import PartPredictor
-from xtra_timm.app.session import open_session
+from xtra_timm.app.opening import open_session
 
 RELEASE = Path(__file__).parent / "9482157" / "project"
 

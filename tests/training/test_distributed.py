@@ -46,7 +46,7 @@ def test_every_parameters_group(found):
         depth = next(depth for prefix, depth in depths.items() if name.startswith(prefix))
         assert plain[name] == (0.5**depth, 0.1 * decays), name
     assert found["groups"] == plain
-    wrapped = groups(Student(model, 8, ObjectiveSettings()))
+    wrapped = groups(Student(model, 8, ObjectiveSettings(), True))
     assert all(wrapped[f"vit.{name}"][0] == scale for name, (scale, _) in plain.items())
     assert wrapped["heads.student.0.weight"] == (1, 0.1)
 

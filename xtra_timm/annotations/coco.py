@@ -51,6 +51,7 @@ class _Image(BaseModel):
 class _Category(BaseModel, coerce_numbers_to_str=True):
     id: Id
     name: str
+    keypoints: Any = None
 
 
 class _Annotation(BaseModel):
@@ -95,7 +96,7 @@ def _shape(note: _Annotation, name: str, size: Size | None, where: str) -> Shape
         raise XtraError(f"{where} has a polygon that lies between 0 and 1. COCO's are in pixels, and not fractions.")
     if polygons:
         return Shape(name, "outline", [np.reshape(polygon, (-1, 2)) for polygon in polygons], size)
-    if note.bbox is None:
+    if note.bbox is None or (note.keypoints and note.object):  # our landmarks lie beside their object's parts
         return None
     x, y, width, height = note.bbox
     angle = np.radians(_field(note.attributes, "rotation", int | float) or 0)
@@ -129,11 +130,16 @@ def _flags_every_mask(content: Any) -> bool:
     return all(row.get("iscrowd") and (_field(row, "id", int) or 0) < FIRST_CROWD_ID for row in masks)
 
 
-def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int | str, str]]:
+def _content_of(file: Path) -> Any:
     content = parse_json(file)
     for key in ("images", "categories", "annotations"):
         if _field(content, key, list) is None:
             raise XtraError(f"{file} is not COCO-style: it has no list of {key}.")
+    return content
+
+
+def _read_file(file: Path, ignored: int | None) -> tuple[list[Record], dict[int | str, str]]:
+    content = _content_of(file)
     images = _by_id(content, "images", _Image, "file_name", file)
     names = {key: plain_name(row.name) for key, row in _by_id(content, "categories", _Category, "name", file).items()}
     # Label Studio shows a photo upright. It scales polygons by the stored size, and boxes by the upright one.
@@ -178,4 +184,35 @@ def read_coco(files: Sequence[Path], reading: LabelOptions) -> Contents:
     if len(ignored) > 1:
         both = " and ".join(sorted(ignored))
         raise XtraError(f"--ignore-label {reading.ignore_label} is ambiguous: that id is {both}.")
+    return Contents(records, names)
+
+
+class _Keypoints(BaseModel):
+    image_id: Id
+    category_id: Id
+    keypoints: list[FiniteFloat]
+
+
+def read_keypoints(files: Sequence[Path]) -> Contents:
+    """Only the points that are flagged as seen; or all labelled ones, in a file that flags none so."""
+    records, names = [], list[str]()
+    for file in files:
+        content = _content_of(file)
+        categories = _by_id(content, "categories", _Category, "name", file)
+        rows = (row for row in content["annotations"] if _field(row, "keypoints", list))
+        notes = [validated(_Keypoints, row, f"{file} is not COCO-style: an annotation's ") for row in rows]
+        seen, shapes = 2 if any(2 in note.keypoints[2::3] for note in notes) else 1, defaultdict[Any, list[Shape]](list)
+        for group, note in enumerate(notes):
+            listed = getattr(categories.get(note.category_id), "keypoints", None)
+            own = [str(name) for name in listed or range(1, len(note.keypoints) // 3 + 1)]
+            if len(note.keypoints) != 3 * len(own):
+                raise XtraError(f"{file} has {len(note.keypoints)} numbers for {len(own)} keypoints. Each takes three.")
+            if (names := names or own) != own:
+                raise XtraError(f"{file} has categories with different keypoints. Teach one at a time.")
+            for name, (x, y, flag) in zip(own, np.reshape(note.keypoints, (-1, 3))):
+                shapes[note.image_id] += [Shape(name, "mark", [np.array([[x, y]])], group=group)] * bool(flag >= seen)
+        for image in _by_id(content, "images", _Image, "file_name", file).values():
+            size, upright = _size(image), image.upright is True or None
+            points = [shape._replace(canvas=size) for shape in shapes[image.id]]
+            records.append(Record(file, [image.file_name], size, upright, points, sha256=image.picture_sha256 or None))
     return Contents(records, names)

@@ -1,16 +1,20 @@
 """Objects' boxes and masks, as a detector or a labelling tool wrote them."""
 
 import itertools
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 
 from ..errors import XtraError
 from ..io.discovery import Found
+from ..io.masks import MASK_EXTENSIONS
+from ..io.pictures import load_picture, open_header
 from ..io.progress import say, warn
 from . import yolo
 from .drafts import find_drafts, results_folder
@@ -63,6 +67,14 @@ def _united(sample: Sample, shapes: Sequence[Shape]) -> np.ndarray:
     return mask
 
 
+def _masks(sample: Sample, objects: dict[int, list[Shape]]) -> Iterator[tuple[int, np.ndarray, bool]]:
+    for number, shapes in sorted(objects.items()):
+        outlines = [shape for shape in shapes if shape.form != "box" and not shape.is_rectangle]
+        mask = _united(sample, outlines or shapes)
+        if mask.any():
+            yield number, mask, bool(outlines)
+
+
 class _Described(NamedTuple):
     file: Path
     sample: Sample
@@ -110,10 +122,40 @@ class GivenObjects:
 
     def masks(self, picture: str | Path) -> Iterator[tuple[int, np.ndarray, bool]]:
         """Each object's number, its pixels `[H, W]` when upright, and whether those are its outline and not its box."""
-        if (described := self._described.get(Path(picture))) is None:
-            return
-        for number, shapes in sorted(described.objects.items()):
-            outlines = [shape for shape in shapes if shape.form != "box" and not shape.is_rectangle]
-            mask = _united(described.sample, outlines or shapes)
-            if mask.any():
-                yield number, mask, bool(outlines)
+        if (described := self._described.get(Path(picture))) is not None:
+            yield from _masks(described.sample, described.objects)
+
+
+def objects_of_frame(path: Path, frame: Image.Image) -> list[tuple[int, np.ndarray, bool]]:
+    """As `GivenObjects.masks`, from a mask with a value for each object, or from a label file's first picture."""
+    if not path.is_file():
+        raise XtraError(f"No such file: {path}.")
+    if path.suffix.lower() in MASK_EXTENSIONS:
+        load_picture(path)  # which says why a file cannot be read
+        with open(path, "rb") as file:
+            pixels = np.asarray(open_header(file))
+        values, owners = np.unique(
+            pixels.reshape(pixels.shape[0] * pixels.shape[1], -1)[:, :3], axis=0, return_inverse=True
+        )
+        size, owners = pixels.shape[1::-1], owners.reshape(pixels.shape[:2])
+        if len(values) > len(NUMBERS) or values[0].any():
+            raise XtraError(f"{path} is no mask. It needs 0 on the background, and one value for each object.")
+        keeps = values.shape[1] == 1 and values.max() < NUMBERS[-1]
+        found = [(int(values[i, 0]) if keeps else i, owners == i, True) for i in range(1, len(values))]
+    else:
+        if path.suffix.lower() == ".txt":
+            records = yolo.read_yolo({path: path.name}, {path.parent: []}, LabelOptions()).records
+        else:
+            source = LabelSource(path, [], LabelOptions(keep_drafts=True))
+            records = source.read(*source.find()).records
+        record = min(records, key=lambda each: each.picture_names[-1], default=Record(path, []))
+        with tempfile.TemporaryDirectory() as scratch:
+            frame.save(copy := Path(scratch, "frame.bmp"))
+            size, found = record.size or frame.size, list(_masks(Sample(copy, upright=True), _numbered(record)))
+    if size != frame.size:
+        raise XtraError(
+            f"{path} is for {size[0]} x {size[1]} pixels, and the frames have {frame.width} x {frame.height}."
+        )
+    if not found:
+        raise XtraError(f"{path} has no object in the first frame.")
+    return found

@@ -23,6 +23,7 @@ class PartList(BaseModel):
     format: int
     parts: list[str]  # in the page's order
     values: dict[str, PositiveInt] = {}  # format 1 had none
+    landmarks: bool = False  # the parts are points
 
 
 def read_part_list(folder: Path) -> PartList:
@@ -32,8 +33,10 @@ def read_part_list(folder: Path) -> PartList:
     return validated(PartList, stored, f"{path} is not a project of `xtra label`: ")
 
 
-def part_list_text(values: Mapping[str, int]) -> str:
-    return PartList(format=FORMAT_VERSION, parts=list(values), values=dict(values)).model_dump_json()
+def part_list_text(values: Mapping[str, int], landmarks: bool = False) -> str:
+    return PartList(
+        format=FORMAT_VERSION, parts=list(values), values=dict(values), landmarks=landmarks
+    ).model_dump_json()
 
 
 def with_parts(values: Mapping[str, int], names: Iterable[str]) -> dict[str, int]:

@@ -55,8 +55,8 @@ class Sample:
     def load(self) -> UprightSample:
         picture, frame = load_picture(self.path), self._frame()
         mask = None if self.read_mask is None else self.load_mask()
-        keypoints = None if self.keypoints is None else _turn_points(self.keypoints, frame)
-        box = None if self.box is None else np.sort(_turn_points(self.box, frame), axis=0)
+        keypoints = None if self.keypoints is None else turn_points(self.keypoints, frame)
+        box = None if self.box is None else np.sort(turn_points(self.box, frame), axis=0)
         return UprightSample(picture, mask, keypoints, box)
 
     def shape_pixels(self, shape: Shape) -> np.ndarray:
@@ -74,7 +74,7 @@ class Sample:
             if shape.box is None:
                 box = list(Image.fromarray(mask).getbbox() or (0, 0, 0, 0))
             else:
-                box = np.sort(_turn_points(shape.box * shape.scale(frame.stored_size), frame), axis=0).ravel().tolist()
+                box = np.sort(turn_points(shape.box * shape.scale(frame.stored_size), frame), axis=0).ravel().tolist()
             instances.append(Instance(shape.name, mask, box, shape.crowd))
         return instances
 
@@ -94,7 +94,7 @@ def _turn_pixels(pixels: np.ndarray, frame: Header) -> np.ndarray:
     return pixels if frame.orientation == 1 else np.array(turn_upright(Image.fromarray(pixels), frame.orientation))
 
 
-def _turn_points(points: np.ndarray, frame: Header) -> np.ndarray:
+def turn_points(points: np.ndarray, frame: Header) -> np.ndarray:
     """Move points `[P, 2]` from stored pixels to the upright picture."""
     x, y = points.T[::-1] if frame.orientation >= 5 else points.T
     if frame.orientation in (2, 3, 6, 7):

@@ -130,6 +130,12 @@ class LabelSource:
             return [file for file in jsons if self._json_format(file) == name]
         return self._yolo(files) if name == "yolo" else self._masks(files)
 
+    def json_files(self) -> dict[str, list[Path]]:
+        """By their format."""
+        jsons = [file for file in self.files if file.suffix.lower() == ".json"]
+        found = {name: [file for file in jsons if self._json_format(file) == name] for name in ("coco", "labelme")}
+        return {name: files for name, files in found.items() if files}
+
     def find(self) -> tuple[str, list[Path]]:
         """The format and its files. The model's own drafts count only where the user has drawn nothing."""
         formats = [name for name in FORMATS if name in self.reading.only] or list(FORMATS)

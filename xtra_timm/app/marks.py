@@ -73,6 +73,15 @@ def erased(content: Content, path: np.ndarray, reach: float) -> Content:
     return content if len(kept) == len(drawn) else with_shapes(content, kept)
 
 
+def specimen_of(shape: Shape) -> int:
+    return group if isinstance(group := shape.get("group_id"), int) else 1
+
+
+def is_landmark(shape: Shape, name: str, specimen: int) -> bool:
+    is_named_so = fold(plain_name(str(shape["label"]))) == fold(name)
+    return shape.get("shape_type") == "point" and is_named_so and specimen_of(shape) == specimen
+
+
 def relabelled(content: Content, old: str, new: str | None) -> Content:
     """With a part's shapes under another name; or without them, if that is None."""
 

@@ -22,10 +22,10 @@ from ..models.named import MAX_PARTS
 from ..outputs.drafts import labelme_file, labelme_shape
 from ..parts.legend import Legend
 from .files import ASIDE, MarksFile, change_together, read_marks, settle
-from .marks import ACCEPTED, Content, as_accepted, erased, relabelled, split, undone, with_shapes
+from .marks import ACCEPTED, Content, as_accepted, erased, is_landmark, relabelled, split, undone, with_shapes
 from .pictures import HASH, damage_of, hash_of, is_drawn_on, new_homes, stamp_of, way_to
 
-MODEL = "model"
+MODEL, FRAMES, RESULTS = "model", "frames", "results"
 MAX_NAME, MAX_UNDO = 100, 200
 Places = Sequence[Sequence[float]]  # in fractions of the picture's sides
 
@@ -62,7 +62,8 @@ def _stored_values(folder: Path) -> dict[str, int]:
 class Project:
     """Each change is made to the file as it then is, and is on the disk before it returns. Threads may share it."""
 
-    def __init__(self, folder: Path, pictures: Sequence[Found]) -> None:
+    def __init__(self, folder: Path, pictures: Sequence[Found], landmarks: bool = False) -> None:
+        self.landmarks = landmarks
         self.folder, self.pictures, self.lock = folder, pictures, threading.RLock()
         if not (folder / SETTINGS).is_file() and folder.exists() and not is_empty(folder):
             raise XtraError(
@@ -74,7 +75,7 @@ class Project:
         self._steps: deque[Step] = deque(maxlen=MAX_UNDO)
         self._files = read_marks(folder, {})
         self._follow_pictures()
-        write_text(folder / SETTINGS, part_list_text(self.values))
+        write_text(folder / SETTINGS, part_list_text(self.values, self.landmarks))
         self.revision = 0
         self.refresh()
         self.revision = 1
@@ -91,7 +92,7 @@ class Project:
                 changes[self.folder / LABELS / ASIDE / f"{digest(held.content)}.json"] = held.content
             changes[home] = self._files[path].content | {"imagePath": way_to(pictures[home], home)}
         if changes:
-            change_together(self.folder, changes, part_list_text(self.values))
+            change_together(self.folder, changes, part_list_text(self.values, self.landmarks))
 
     def _refuse_namesakes(self) -> None:
         """Cameras repeat their file names, so another folder's pictures could pass for the marked ones."""
@@ -114,7 +115,7 @@ class Project:
             )
 
     def _save_parts(self, values: dict[str, int]) -> None:
-        write_text(self.folder / SETTINGS, part_list_text(values))
+        write_text(self.folder / SETTINGS, part_list_text(values, self.landmarks))
         self.values = values
         self.revision += 1
 
@@ -219,6 +220,20 @@ class Project:
 
         self._change(index, tab, marked)
 
+    def place(self, index: int, points: Sequence[tuple[str, int, Sequence[float] | None]], tab: str = "") -> None:
+        """Put each name's landmark of a specimen at a place; or take it off, if that is None."""
+
+        def placed(content: Content, size: np.ndarray) -> Content:
+            shapes = content["shapes"]
+            for name, specimen, place in points:
+                self._check_part(name)
+                shapes = [shape for shape in shapes if not is_landmark(shape, name, specimen)]
+                if place is not None:
+                    shapes.append(labelme_shape(name, [(size * place).round(2).tolist()], "point", specimen))
+            return with_shapes(content, shapes)
+
+        self._change(index, tab, placed)
+
     def erase(self, index: int, places: Places, reach: float, tab: str = "") -> None:
         """Remove the marks within `reach` of a path. That is a fraction of the picture's width."""
         self._change(index, tab, lambda content, size: erased(content, np.array(places) * size, reach * size[0]))
@@ -303,7 +318,7 @@ class Project:
         values = {str(new) if name == old else name: value for name, value in kept.items()}
         contents = {path: relabelled(file.content, old, new) for path, file in self._files.items()}
         changes = {path: content for path, content in contents.items() if content != self._files[path].content}
-        change_together(self.folder, changes, part_list_text(values))
+        change_together(self.folder, changes, part_list_text(values, self.landmarks))
         steps = [
             step._replace(before=relabelled(step.before, old, new), after=relabelled(step.after, old, new))
             for step in self._steps

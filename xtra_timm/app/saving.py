@@ -18,10 +18,10 @@ from ..teach.labelled import fit_labels
 from .files import MarksFile
 from .marks import is_flagged
 from .pictures import damage_of, hash_of, way_to
-from .project import MODEL, Project, saved_config
+from .project import MODEL, RESULTS, Project, saved_config
 
 
-def _digest_of(project: Project, files: Mapping[int, MarksFile]) -> str:
+def digest_of_marks(project: Project, files: Mapping[int, MarksFile]) -> str:
     """Of all that a model learns from these marks."""
     return digest(
         sorted(
@@ -39,7 +39,7 @@ def save_project_model(project: Project, pictures: Path, source: str, size: int,
     with project.lock:
         project.refresh()
         files, settings = project.usable(), part_list_text(project.values)
-    facts = {"size": size, "seed": 0, "marks": _digest_of(project, files)}
+    facts = {"size": size, "seed": 0, "marks": digest_of_marks(project, files)}
     files = {index: file for index, file in files.items() if not damage_of(project.pictures[index].path)}
     if not files:
         raise XtraError("No picture that can be read has marks.")
@@ -59,12 +59,13 @@ def save_project_model(project: Project, pictures: Path, source: str, size: int,
         save_model(taught.model, folder, overwrite=True, provenance=provenance)
 
 
-def saved_state(project: Project, pictures: Path) -> dict[str, Any]:
+def saved_state(project: Project, pictures: Path, video: Path | None) -> dict[str, Any]:
     """What the page says of the model on the disk. "current" is None for one that does not know its marks."""
     if not (config := saved_config(project.folder)):
         return {}
     marks = config.get("xtra_timm", {}).get("provenance", {}).get("settings", {}).get("marks")
     folder = project.folder
-    words = ["xtra", "parts", pictures, "-o", folder / "results", "--model", folder / MODEL, "--csv"]
-    current = None if marks is None else marks == _digest_of(project, project.usable())
+    start = ["parts", pictures] if video is None else ["track", video]
+    words = ["xtra", *start, "-o", folder / RESULTS, "--model", folder / MODEL, *["--csv"] * (video is None)]
+    current = None if marks is None else marks == digest_of_marks(project, project.usable())
     return {"state": "saved", "current": current, "command": shlex.join(map(str, words))}

@@ -7,7 +7,8 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Any
 
 import uvicorn
 from pydantic import BaseModel, Field, ValidationError
@@ -20,6 +21,8 @@ from starlette.routing import Route
 from ..errors import XtraError, first_line
 from ..outputs.gallery import write_photo
 from ..outputs.pages import render
+from .landmarks import LandmarkSession
+from .parts import PartSession
 from .session import Session
 
 HOST = "127.0.0.1"
@@ -29,8 +32,14 @@ HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "same-origin", "X-Con
 POLICY = "default-src 'self' data:; style-src 'unsafe-inline'; script-src 'nonce-{}'; frame-ancestors 'none'"
 
 
+class Point(BaseModel):
+    name: str
+    specimen: int
+    place: tuple[Fraction, Fraction] | None
+
+
 class Change(BaseModel):
-    action: Literal["mark", "erase", "undo", "accept", "empty", "keep", "drop", "name", "merge", "delete", "save"]
+    action: str
     tab: str = Field("", max_length=100)  # each undoes only its own changes
     picture: int = Field(0, ge=0)
     name: str = ""
@@ -38,23 +47,30 @@ class Change(BaseModel):
     places: list[tuple[Fraction, Fraction]] = Field([(0, 0)], min_length=1, max_length=2000)
     reach: Fraction = 0.02
     revision: int = -1
+    points: list[Point] = []
 
 
 def _apply(session: Session, change: Change) -> dict[str, Any]:
     project, index, tab = session.project, change.picture, change.tab
     actions: dict[str, Callable[[], Any]] = {
-        "mark": lambda: project.add_mark(index, change.name, change.places, tab),
-        "erase": lambda: project.erase(index, change.places, change.reach, tab),
         "undo": lambda: project.undo(index, tab),
-        "accept": lambda: session.accept(index, change.revision, tab),
-        "empty": lambda: project.set_empty(index, tab),
         "keep": lambda: project.keep_marks(index),
         "drop": lambda: project.drop_marks(index, tab),
         "name": lambda: project.name_part(change.name, change.old),
-        "merge": lambda: project.merge_part(change.old or "", change.name),
         "delete": lambda: project.delete_part(change.name),
         "save": session.start_saving,
     }
+    if isinstance(session, PartSession):
+        actions["mark"] = lambda: project.add_mark(index, change.name, change.places, tab)
+        actions["erase"] = lambda: project.erase(index, change.places, change.reach, tab)
+        actions["accept"] = partial(session.accept, index, change.revision, tab)
+        actions["empty"] = lambda: project.set_empty(index, tab)
+        actions["merge"] = lambda: project.merge_part(change.old or "", change.name)
+    if isinstance(session, LandmarkSession):
+        actions["place"] = lambda: project.place(index, [(p.name, p.specimen, p.place) for p in change.points], tab)
+        actions["offer"] = partial(session.offer, index)
+    if change.action not in actions:
+        raise XtraError("This page has no such action.")
     return {"result": actions[change.action]()}
 
 
@@ -66,7 +82,7 @@ def _answer(session: Session, what: str, index: int, query: Mapping[str, str], b
         found = _apply(session, change)
     elif what == "":
         names, nonce = [found.relative.as_posix() for found in session.project.pictures], secrets.token_hex(16)
-        page = "".join(render("label.html", title=session.project.folder.resolve().name, names=names, nonce=nonce))
+        page = "".join(render(session.page, title=session.project.folder.resolve().name, names=names, nonce=nonce))
         return HTMLResponse(page.encode(errors="replace"), headers={"Content-Security-Policy": POLICY.format(nonce)})
     elif what == "photo":
         write_photo(encoded := io.BytesIO(), session.photo(index, "small" in query))

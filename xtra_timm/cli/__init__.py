@@ -5,15 +5,14 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
-
-import torch
 
 from .._version import __version__
 from ..errors import XtraError
-from ..io.progress import say
-from . import evaluate, explain, export, finetune, fit, label, name, parts, pretrain, search, timm_script, vct
+from . import evaluate, explain, export, finetune, fit, label, name, parts, pretrain, search, timm_script, track, vct
+
+COMMANDS = parts, track, label, fit, name, search, explain, pretrain, timm_script, finetune, evaluate, export, vct
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,13 +20,23 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, then: Callable[[], object] = lambda: None) -> int:
+    """`then` is called once the arguments have been read, until when nothing slow is imported."""
     parser = _Parser(prog="xtra", description="Find objects' parts without labels; train and evaluate the models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for command in (parts, label, fit, name, search, explain, pretrain, timm_script, finetune, evaluate, export, vct):
+    for command in COMMANDS:
         command.register(commands)
     args = parser.parse_args(argv)
+    then()
+    return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
+    import torch
+
+    from ..io.progress import say
+
     # Leaving by an exception lets temporary files be removed.
     on_main_thread = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)) if on_main_thread else None

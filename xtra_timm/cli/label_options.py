@@ -4,8 +4,6 @@ import argparse
 import dataclasses
 from typing import Any
 
-from ..annotations.records import LabelOptions
-
 
 def add_to(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where the labels can be read in two ways")
@@ -29,5 +27,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 
 def given(args: argparse.Namespace) -> dict[str, Any]:
+    from ..annotations.records import LabelOptions
+
     flags = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(LabelOptions)}
     return {name: value for name, value in flags.items() if value is not None}

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..configs.checked import MAX_COUNT
-from ..models.loading import DEFAULT_MODEL
+from ..defaults import DEFAULT_MODEL, MAX_COUNT
 
 
 def between(low: int, high: int) -> Callable[[str], int]:
@@ -31,18 +30,25 @@ def new_command(commands: Any, name: str, summary: str, run: Any) -> argparse.Ar
     return parser
 
 
-def add_model(parser: argparse.ArgumentParser, default: str | None = DEFAULT_MODEL) -> None:
-    text = f"a timm name, a Hub name, a folder, a run or a checkpoint (default: {DEFAULT_MODEL})"
+def add_model(parser: argparse.ArgumentParser, default: str | None = DEFAULT_MODEL, said: str = DEFAULT_MODEL) -> None:
+    text = f"a timm name, a Hub name, a folder, a run or a checkpoint (default: {said})"
     parser.add_argument("--model", default=default, metavar="NAME", help=text)
 
 
 def add_reading_size(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--size", type=positive, help="short side (default: 336, or what the model was taught at)")
+    parser.add_argument(
+        "--size", type=positive, help="short side (default: 400 for the small model, 336 for others, or as taught)"
+    )
 
 
 def add_level(parser: argparse.ArgumentParser) -> None:
     text = "the level of the hierarchy, by its number of factors: 32, 16 or 8 as shipped (default: the coarsest)"
     parser.add_argument("--factors", type=positive, metavar="K", help=text)
+
+
+def add_distances(parser: argparse.ArgumentParser) -> None:
+    text = "measure between two landmarks, as in snout:tailbase"
+    parser.add_argument("--distance", nargs="+", action="extend", default=[], metavar="A:B", help=text)
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

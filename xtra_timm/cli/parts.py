@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..annotations.records import LabelOptions
+from ..defaults import SMALL_MODEL
 from ..errors import XtraError
 from . import label_options, options
 
 AUTO = "auto"
 
 
-def _scale(text: str) -> float:
+def scale(text: str) -> float:
     """0 stands for none."""
     if text == "none":
         return 0.0
@@ -32,7 +32,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("photos", nargs="*", metavar="PHOTOS", help="pictures and folders of them")
     options.add_output(parser, "OUT", "the labels, overlays and index.html")
-    options.add_model(parser, None)
+    options.add_model(parser, None, f"that of OUT, or {SMALL_MODEL}")
     options.add_reading_size(parser)
     options.add_level(parser)
     parser.add_argument(
@@ -46,7 +46,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--arrays", action="store_true", help="also write soft maps and factor vectors as .npz")
     parser.add_argument("--csv", action="store_true", help="also write objects.csv and parts.csv, with measurements")
     text = "of the pictures named now; objects.csv is then in millimetres. none takes it back"
-    parser.add_argument("--scale", type=_scale, metavar="PIXELS_PER_MM", help=text)
+    parser.add_argument("--scale", type=scale, metavar="PIXELS_PER_MM", help=text)
     text = "take the objects from COCO, YOLO or LabelMe files, or from a detector such as facebook/detr-resnet-50"
     text += f"; {AUTO} finds them again"
     parser.add_argument("--objects", metavar="FILE|NAME", help=text)
@@ -56,10 +56,13 @@ def register(commands: Any) -> None:
     parser.add_argument("--polygons", action="store_true", help="write coco.json with polygons, as most tools need")
     parser.add_argument("--labelme", action="store_true", help="also write LabelMe's files, under labelme/")
     parser.add_argument("--yolo", action="store_true", help="also write YOLO's outlines and data.yaml, under yolo/")
+    options.add_distances(parser)
+    parser.add_argument("--tps", action="store_true", help="also write the landmarks as landmarks.tps")
+    parser.add_argument("--dlc", action="store_true", help="also write them in DeepLabCut's layout")
     parser.add_argument("--crops", action="store_true", help="also cut out parts and objects, to crops/ and objects/")
     parser.add_argument("--fast", action=argparse.BooleanOptionalAction, help="nearly the same parts, much sooner")
     precision = parser.add_mutually_exclusive_group()
-    text = "of the blocks (default: fp32; with --fast, int8 on a CPU and fp16 on a GPU)"
+    text = "of the blocks (default: bf16 on a CPU that has it, else fp32; with --fast, int8 on a CPU and fp16 on a GPU)"
     precision.add_argument("--precision", choices=("fp32", "bf16", "fp16", "int8"), help=text)
     precision.add_argument(
         "--int8", action="store_const", const="int8", dest="precision", help="the same as --precision int8"
@@ -85,6 +88,7 @@ def _objects(given: str | None) -> tuple[Path | None, dict[str, Any]]:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..annotations.records import LabelOptions
     from ..configs import load_settings
     from ..outputs.folder import EXTRAS
     from ..outputs.job import write_parts
@@ -101,7 +105,8 @@ def run(args: argparse.Namespace) -> int:
         flags["settings"] = load_settings(PartSettings, args.config, {}).changes()
     if args.scale is not None:
         fields["scale"] = args.scale or None
-    extras = [name for name in EXTRAS if getattr(args, name)] + ["csv"] * bool(args.scale)
-    request = Request(fields, flags, objects, LabelOptions(**label_options.given(args)), extras, args.prune, args.redo)
+    extras = [name for name in EXTRAS if getattr(args, name)] + ["csv"] * bool(args.scale or args.distance)
+    reading = LabelOptions(**label_options.given(args))
+    request = Request(fields, flags, objects, reading, extras, args.prune, args.redo, args.distance)
     settings = options.pick(args, "model", "device", "batch_size", "workers", "overwrite")
     return 1 if write_parts(args.photos, args.output, request, **settings) else 0

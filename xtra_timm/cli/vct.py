@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from ..configs.checked import MAX_COUNT
+from ..defaults import MAX_COUNT
 from ..errors import XtraError
 from . import options, vct_directions, vct_edit
 from .evaluate import report

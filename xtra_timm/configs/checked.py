@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
+from ..defaults import MAX_COUNT
 from ..errors import XtraError, nearest
 
 
@@ -18,7 +19,6 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
-MAX_COUNT = 2**32 - 1
 MAX_SIZE = 4096
 
 Whole = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=-MAX_COUNT, le=MAX_COUNT)]

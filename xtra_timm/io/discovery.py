@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..errors import XtraError
 from .masks import MASK_EXTENSIONS, looks_like_mask
-from .pictures import is_raw, looks_like_picture
+from .pictures import VIDEO_EXTENSIONS, is_raw, looks_like_picture
 from .progress import in_threads, warn
 
 EXTENSIONS = frozenset(
@@ -109,6 +109,8 @@ def find_pictures(inputs: Iterable[str | os.PathLike[str]]) -> list[Found]:
     for source in sources:
         if source.is_dir():
             entries = [Found(path, Path(*path.parts[len(source.parts) :])) for path in photos_in(source)]
+        elif source.suffix.lower() in VIDEO_EXTENSIONS and source.exists() and not looks_like_picture(source):
+            raise XtraError(f"{source} is a video. Follow its objects with `xtra track`.")
         else:
             entries = [Found(source, Path(source.name))]
         for entry in entries:
@@ -117,7 +119,9 @@ def find_pictures(inputs: Iterable[str | os.PathLike[str]]) -> list[Found]:
     if not any(source.exists() for source in sources):
         raise XtraError(f"No such file or folder: {', '.join(map(str, sources))}.")
     if not found:
-        raise XtraError(f"There are no pictures in {', '.join(map(str, sources))}.")
+        has_videos = any(path.suffix.lower() in VIDEO_EXTENSIONS for source in sources for path in source.glob("*"))
+        advice = " For videos, there is `xtra track`." * has_videos
+        raise XtraError(f"There are no pictures in {', '.join(map(str, sources))}.{advice}")
     return list(found.values())
 
 

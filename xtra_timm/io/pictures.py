@@ -25,6 +25,7 @@ RAW_EXTENSIONS = (
     *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq", ".k25", ".kdc", ".mef"),
     *(".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"),
 )
+VIDEO_EXTENSIONS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv", ".h264")
 TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -100,7 +101,8 @@ def opened(file: IO[bytes]) -> Iterator[Image.Image | Tiff]:
         yield open_header(file) if tiff is None or tiff.is_plain else tiff
 
 
-def _to_srgb(image: Image.Image, alpha: Image.Image | None = None) -> Image.Image:
+def _to_srgb(image: Image.Image, alpha: Image.Image | None = None, is_borrowed: bool = False) -> Image.Image:
+    """One that `is_borrowed` is left as it is. A JPEG of our own is not copied, as it may be large."""
     profile = image.info.get("icc_profile")
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image)
@@ -119,7 +121,7 @@ def _to_srgb(image: Image.Image, alpha: Image.Image | None = None) -> Image.Imag
         with contextlib.suppress(ImageCms.PyCMSError, OSError):
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image  # type: ignore[arg-type]
-    image = image.convert("RGB")
+    image = image.convert("RGB") if is_borrowed or image.format != "JPEG" or image.mode != "RGB" else image
     if alpha is not None:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
     image.info = {}
@@ -184,7 +186,8 @@ def load_picture(source: PictureSource) -> Image.Image:
             if isinstance(image, Tiff):
                 return turn_upright(_to_srgb(*image.picture()), orientation_of(image))
             image.load()  # Pillow turns a TIFF upright as it loads, and drops the tag
-            return turn_upright(_to_srgb(image), orientation_of(image))
+            orientation = orientation_of(image)
+            return turn_upright(_to_srgb(image, is_borrowed=image is source), orientation)
     except MemoryError:
         raise UnreadablePicture(f"Cannot read {name}: there is not enough memory for it.") from None
     except Exception as error:  # decoders report damage with exceptions of every type

@@ -55,7 +55,11 @@ class Preprocess(NamedTuple):
 
     def normalize(self, picture: Image.Image) -> Tensor:
         """`[C, H, W]` at the picture's own size."""
-        pixels = to_tensor(picture.convert("L") if len(self.mean) == 1 else picture)
+        return self.standardize(to_tensor(picture.convert("L") if len(self.mean) == 1 else picture))
+
+    def standardize(self, pixels: Tensor) -> Tensor:
+        """From `[C, H, W]` between 0 and 1."""
+        pixels = pixels.mean(dim=0, keepdim=True) if len(pixels) > len(self.mean) else pixels
         return (pixels - torch.tensor(self.mean)[:, None, None]) / torch.tensor(self.std)[:, None, None]
 
     def resize(self, picture: Image.Image) -> Image.Image:

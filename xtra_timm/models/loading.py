@@ -29,7 +29,6 @@ from .hub_errors import DOWNLOAD_ERRORS, download_errors_as_advice, may_be_misna
 from .pretrained import check_state
 from .xtra_vit import XtraVisionTransformer
 
-DEFAULT_MODEL = "xtra_vit_base_patch16"
 FOLDER_FORMAT = 4
 CHECKPOINT_SUFFIXES = (".pth.tar", ".pth", ".pt")
 HUB_NAME = re.compile(r"[A-Za-z0-9][\w-]*/\w[\w.-]*(?<!\.safetensors)(@.+)?", re.ASCII)

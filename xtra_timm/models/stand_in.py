@@ -19,7 +19,8 @@ def vectors_digest(model: XtraVisionTransformer) -> str:
 
 def stand_in_for(model: XtraVisionTransformer) -> XtraVisionTransformer | None:
     """None unless it is the shipped one-way base model, as it came."""
-    if model.joint or model.naming is not None or model.vocabulary is not None or model.in_chans != 3:
+    taught = model.naming, model.vocabulary, model.landmarks
+    if model.joint or model.in_chans != 3 or any(each is not None for each in taught):
         return None
     if vectors_digest(model) != shipped_facts(BASE).get("vectors_sha256"):
         return None

@@ -24,7 +24,7 @@ def complete_pickle(state: dict[str, Any]) -> dict[str, Any]:
     modules, unmixing = state["_modules"], state.get("unmixing", False)
     later = {"hierarchical": False, "stream_start": 0, "pools_factors": state["global_pool"] == "factor"}
     later |= {"naming": None, "labelled": False, "part_names": None, "part_values": None}
-    later |= {"taught_size": None, "vocabulary": None, "token_gain": 50.0 if unmixing else 1.0}
+    later |= {"taught_size": None, "vocabulary": None, "landmarks": None, "token_gain": 50.0 if unmixing else 1.0}
     modules["adapters"], head = nn.ModuleList(), modules.get("mixing")
     if head is not None:
         vars(head).setdefault("unmixing", False)

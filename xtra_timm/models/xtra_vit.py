@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..errors import XtraError
 from ..layers.aggregation import AggregationBlock
 from ..layers.attention import Beside, OneWayAttention, OneWayBlock, run_block, with_blanks, without_blanks
+from ..layers.landmarks import LandmarkHead
 from ..layers.readout import FactorReadout, presence
 from ..layers.resample import fit_to_patches, fold_resize, resample_positions
 from ..layers.token_maps import Adapter, TokenMaps
@@ -28,7 +29,7 @@ from .stored import complete_pickle
 
 MLP_LAYERS = {"mlp": Mlp, "swiglu": SwiGLU, "swiglu_packed": SwiGLUPacked}
 STREAM_PREFIXES = ("factor_token", "adapters.", "aggregations.")
-FACTOR_PREFIXES = (*STREAM_PREFIXES, "mixing.", "readout.", "naming.", "vocabulary.")
+FACTOR_PREFIXES = (*STREAM_PREFIXES, "mixing.", "readout.", "naming.", "vocabulary.", "landmarks.")
 
 
 def is_factor_key(name: str) -> bool:
@@ -89,6 +90,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         exemplars: In place of that, the number of labelled patches; see `LabelledParts`.
         taught_size: The short side at which those patches were read, and so the model's default for finding parts.
         vocabulary: The arguments of a `Vocabulary`, in place of the shipped one. `xtra name` sets them.
+        landmarks: The arguments of a `LandmarkHead`. `xtra fit --landmarks` sets them.
         joint: All tokens read all, as in the paper. Otherwise CLS and the patches do not read the factors.
         global_pool: As in timm; or "parts" or "factor", to classify from the factor tokens. Under "parts" each
             counts as far as its part is in the picture.
@@ -126,6 +128,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         exemplars: int = 0,
         taught_size: int | None = None,
         vocabulary: Mapping[str, Any] | None = None,
+        landmarks: Mapping[str, Any] | None = None,
         joint: bool = False,
         global_pool: str = "token",
         pos_embed_grid: int | Sequence[int] = 37,
@@ -182,6 +185,7 @@ class XtraVisionTransformer(FactorPooling, Intermediates):
         levels = self.factor_schedule if self.hierarchical else self.factor_schedule[-1:]
         self.naming: Any = naming_layer(dim, levels, part_names, merge_factors, exemplars, **dd)
         self.vocabulary: Any = None if vocabulary is None else Vocabulary(dim, **vocabulary, **dd)
+        self.landmarks: Any = None if landmarks is None else LandmarkHead(dim, **landmarks, **dd)
         self.taught_size = taught_size
         self.part_names = None if part_names is None else list(part_names)
         self.part_values = None if part_values is None else list(part_values)

@@ -5,16 +5,28 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from ..io.files import relative_path
 from ..io.manifest import Manifest, digest
 from ..io.progress import say
-from . import drafts, gallery, tables
+from . import drafts, gallery, landmarks, tables
 from .catalogue import LABELS, OVERLAY, PICTURE_ROLES, Catalogue, PictureRecord, meaning_of
 from .measurements import measure_all, write_objects_csv
 from .saved import Links, SavedParts
 from .stored import earlier_result, has_earlier_result
 
-EXTRAS = ("arrays", "csv", "coco", "polygons", "labelme", "yolo", "crops")  # each is a flag, and a role in the manifest
+EXTRAS = (
+    "arrays",
+    "csv",
+    "coco",
+    "polygons",
+    "labelme",
+    "yolo",
+    "crops",
+    "tps",
+    "dlc",
+)  # each a flag and a role
 TABLES = {"csv": tables.CSV, "measures": tables.OBJECTS_CSV, "coco": tables.COCO, "polygons": tables.COCO}
+TABLES |= {"landmarks": landmarks.CSV, "tps": landmarks.TPS, "dlc": landmarks.DLC}
 ROLES = (*PICTURE_ROLES, *TABLES, "gallery")
 LAYOUT = 1  # of the tables and the gallery. Raise it, and the next run writes them anew
 
@@ -99,13 +111,25 @@ class ResultFolder:
             if name.startswith(".") and (manifest.entries[name].made_from or {}).get("results") != plain["results"]:
                 manifest.remove(name)
 
-        measured = cache(partial(measure_all, results if "measures" in extras else []))
+        names = results[0].landmark_names if results else []
+        distances = [ends for ends in manifest.facts.get("distances", []) if set(ends) <= set(names)]
+        if names:
+            extras = {*extras, "landmarks"}
+        else:
+            extras = set(extras) - {"tps", "dlc"}
+            for name in manifest.names("landmarks", "tps", "dlc"):
+                manifest.remove(name)
+        ways = [f"{relative_path(each.root, manifest.folder)}/{each.relative}" for each in listed if "dlc" in extras]
+        measured = cache(partial(measure_all, results if "measures" in extras else [], distances))
         scaled = plain | {"scales": digest([result.scale for result in results])}
         title, unread = self._title(listed), sorted(self.catalogue.problems.values())
         links = [[path and str(path.relative_to(manifest.folder)) for path in result.links] for result in results]
         writers: dict[str, tuple[Any, Any]] = {
             "csv": (scaled, lambda path: tables.write_csv(path, results)),
-            "measures": (scaled, lambda path: write_objects_csv(path, measured())),
+            "measures": (scaled | {"distances": distances}, lambda path: write_objects_csv(path, measured())),
+            "landmarks": (plain, lambda path: landmarks.write_csv(path, results)),
+            "tps": (scaled, lambda path: landmarks.write_tps(path, results)),
+            "dlc": (plain | {"ways": digest(ways)}, lambda path: landmarks.write_dlc(path, results, ways)),
             "coco": (plain, lambda path: tables.write_coco(path, results)),
             "polygons": (plain | {"polygons": True}, lambda path: tables.write_coco(path, results, polygons=True)),
             "gallery": (

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ..layers.vocabulary import UNKNOWN
+from ..parts.colours import landmark_colours
 from ..parts.legend import Legend
 from ..parts.result import Parts
 from .pages import in_base64, link, render
@@ -65,6 +66,15 @@ def _has_legends_colours(result: SavedParts) -> bool:
     return palette is not None and np.array_equal(np.reshape(palette, (-1, 3))[list(legend.values)], legend.colours)
 
 
+def _points(result: Parts) -> list[list[Any]]:
+    """Each landmark's name, colour, x, y and confidence, and whether it is doubtful."""
+    return [
+        [name, colour.tobytes().hex(), *map(float, point.cells), point.is_doubtful]
+        for landmarks in result.landmarks.values()
+        for (name, point), colour in zip(landmarks.items(), landmark_colours(len(landmarks)))
+    ]
+
+
 def item_of(result: SavedParts, folder: Path) -> Item:
     (width, height), (labels, photo, script) = result.size, result.links
     is_sharp = width * height <= MAX_SHARP and _has_legends_colours(result)
@@ -76,7 +86,9 @@ def item_of(result: SavedParts, folder: Path) -> Item:
         "sure": sureness(result.maps),
         "has": result.facts["shown"],
         "kinds": sorted(kinds) if result.legends[-1].kinds else [],
-    } | ({"script": link(script, folder)} if script else {"sketches": _sketches(result)})
+        **({"script": link(script, folder)} if script else {"sketches": _sketches(result)}),
+        **({"size": [width, height], "points": _points(result)} if result.landmarks else {}),
+    }
 
 
 def inline_item(name: str, parts: Parts) -> Item:

@@ -21,6 +21,7 @@ from ..parts.window import check_count, window_around
 from . import crops, drafts, gallery
 from .catalogue import ARRAYS, HIDDEN, LABELS, PictureRecord, meaning_of
 from .folder import TABLES, ResultFolder, extras_of
+from .measurements import Distance, distances_among
 from .picture_files import follow_names, is_edited, sources_of
 from .predictors import Predictors, settings_of
 from .saved import DAMAGE, pack_windows
@@ -42,6 +43,7 @@ class Request:
     extras: Collection[str] = ()  # among `EXTRAS`
     prune: bool = False  # remove the results that have lost their picture
     redo: bool = False  # run the model on the named pictures even if their results are current
+    distances: Sequence[str] = ()  # such as "snout:tail", in place of those that the folder has
 
 
 class Plan:
@@ -83,6 +85,7 @@ class Plan:
         models.choose_device(record.flags for record in self.stale)
         self.meaning = self._one_meaning()
         self._check_classes()
+        self._distances = self._checked_distances()
 
     def _check_folders(self) -> None:
         for name, extra in FOLDERS.items():
@@ -187,6 +190,15 @@ class Plan:
                 f"Move {manifest.folder / 'yolo'} away, or choose another folder."
             )
 
+    def _checked_distances(self) -> list[Distance]:
+        typed, formats = self.request.distances, {"tps", "dlc"} & set(self.request.extras)
+        names: Sequence[str] = []
+        if self.named and (typed or formats):
+            made = self.models[self.stale[0].flags] if self.stale else self.folder.result_of(self.named[0])
+            if not (names := made.landmark_names) and formats:
+                raise XtraError(f"--{min(formats)} needs a model with landmarks. See `xtra fit --landmarks`.")
+        return distances_among(typed, names) or self.manifest.facts.get("distances", [])
+
     def _prune(self) -> None:
         """Their visible files go with `follow_names`."""
         for record in self._gone:
@@ -236,6 +248,8 @@ class Plan:
         flags = (self.stale or self.named)[0].flags if self.named else {}
         kept = {key: value for key, value in manifest.facts.get("flags", {}).items() if key in flags or not self.named}
         manifest.facts |= {"flags": kept | dict(self.request.flags), "pending": sorted(self.extras)}
+        if self._distances:
+            manifest.facts["distances"] = self._distances
         catalogue.save()
 
         follow_names(catalogue)

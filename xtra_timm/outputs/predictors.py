@@ -9,12 +9,13 @@ import torch
 from timm.models import split_model_name_tag
 
 from .._version import __version__
+from ..defaults import SMALL_MODEL
 from ..errors import XtraError
 from ..io.device import resolve_device
-from ..io.manifest import Manifest, digest
+from ..io.manifest import Manifest, digest, signature
 from ..models.finder import FINDERS
 from ..models.fingerprint import fingerprint
-from ..models.loading import DEFAULT_MODEL, is_registered, lasting_name, open_model, public_name
+from ..models.loading import is_registered, lasting_name, open_model, public_name
 from ..models.xtra_vit import XtraVisionTransformer
 from ..parts.predictor import PartPredictor
 from .stored import is_same_model
@@ -68,7 +69,7 @@ class Predictors:
         self.manifest, self.typed, self.device, self.batch_size = manifest, typed, device, batch_size
         recorded = recorded_model(manifest)
         is_same_name = recorded and is_registered(recorded) and typed == split_model_name_tag(recorded)[0]
-        self.name = (None if is_same_name else typed) or recorded or DEFAULT_MODEL
+        self.name = (None if is_same_name else typed) or recorded or SMALL_MODEL
         self._made: dict[str, PartPredictor] = {}
 
     @cached_property
@@ -83,26 +84,34 @@ class Predictors:
             raise XtraError(f"{error} Name the model that wrote {self.manifest.folder} with --model.") from error
 
     @cached_property
+    def _signature(self) -> str:
+        """Of a model folder's files. While it stays the same, the model need not be loaded to be recognised."""
+        folder = self.name.removeprefix("local-dir:")
+        signatures = [signature(os.path.join(folder, name)) for name in ("config.json", "model.safetensors")]
+        return digest(signatures) if all(signatures) and not is_registered(self.name) else ""
+
+    @cached_property
     def weights(self) -> str:
         """The model's fingerprint; or the folder's, if that stands for the same model."""
-        facts, model = self.manifest.facts, self.model
+        facts = self.manifest.facts
         if "weights" not in facts:
-            return fingerprint(model)
+            return fingerprint(self.model)
         # A tag's numbers never change, but each machine rounds its resized kernels in its own way.
         is_same_tag = is_registered(self.name) and lasting_name(self.name, self.manifest.folder) == facts["model"]
-        if is_same_tag or is_same_model(model, facts["weights"]):
+        is_untouched = bool(self._signature) and self._signature == facts.get("model_files")
+        if is_same_tag or is_untouched or is_same_model(self.model, facts["weights"]):
             return facts["weights"]
         if self.typed is None:
             raise XtraError(
                 f"{public_name(self.name)} has changed since it wrote {self.manifest.folder}. "
                 "Name it with --model to use it all the same, or name the earlier one."
             )
-        return fingerprint(model)
+        return fingerprint(self.model)
 
     def facts(self) -> dict[str, str]:
         """For the manifest."""
         lasting, shown = lasting_name(self.name, self.manifest.folder), public_name(self.typed or self.name)
-        return {"model": lasting, "typed_model": shown, "weights": self.weights}
+        return {"model": lasting, "typed_model": shown, "weights": self.weights, "model_files": self._signature}
 
     def choose_device(self, flags: Iterable[Mapping[str, Any]]) -> None:
         """The predictors share the model, and so a device. int8 runs only on a CPU."""

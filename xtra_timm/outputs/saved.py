@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from PIL import Image, PngImagePlugin
 
 from ..annotations.drafts import PIXEL_HASH, pixel_hash
 from ..io.progress import progress
+from ..landmarks.points import Landmark, Landmarks
 from ..parts.colours import label_image, preview
 from ..parts.grids import resized
 from ..parts.legend import Legend
@@ -37,7 +39,7 @@ def png(image: Image.Image, text: Mapping[str, Any] | None = None) -> bytes:
     encoded, info = io.BytesIO(), PngImagePlugin.PngInfo()
     if text is not None:
         info.add_text("xtra", json.dumps(text))
-    image.save(encoded, "PNG", pnginfo=info, compress_level=3)
+    image.save(encoded, "PNG", pnginfo=info, compress_level=1)
     return encoded.getvalue()
 
 
@@ -60,7 +62,10 @@ def packed(facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray | bytes]) -
     for name, value in arrays.items():
         members[name] = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
     content = io.BytesIO()
-    np.savez_compressed(content, **members)
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:  # numpy's takes far longer
+        for name, value in members.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, value)
     return content.getvalue()
 
 
@@ -152,6 +157,15 @@ class SavedParts(Parts):
         return dict(self.facts["object_kinds"])
 
     @_when_used
+    def landmark_names(self) -> Sequence[str]:
+        return self.facts.get("landmark_names", [])
+
+    @_when_used
+    def landmarks(self) -> Mapping[int, Landmarks]:
+        stored = self.facts.get("landmarks", [])
+        return {number: dict(zip(self.landmark_names, starmap(Landmark, points))) for number, points in stored}
+
+    @_when_used
     def glimpse(self) -> np.ndarray | None:
         return self.arrays.get("glimpse")
 
@@ -188,6 +202,9 @@ def pack_parts(parts: Parts, picture: Image.Image, sha256: str) -> bytes:
         "legends": legends,
         "shown": [(np.flatnonzero(np.bincount(each.ravel())[1:]) + 1).tolist() for each in sketches],
     }
+    if parts.landmark_names:
+        facts["landmark_names"] = parts.landmark_names
+        facts["landmarks"] = [(number, list(each.values())) for number, each in parts.landmarks.items()]
     arrays: dict[str, Any] = {
         "labels": labels_png(parts.label_image(), sha256),
         "objects": png(label_image(parts.object_labels), {"format": OBJECTS_FORMAT}),

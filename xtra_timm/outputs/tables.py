@@ -1,9 +1,10 @@
 """parts.csv and coco.json: every region in a folder, read from its results one at a time."""
 
 import csv
-import io
 import json
 import re
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from pycocotools import mask as codec
 
 from ..annotations.coco import OUR_DESCRIPTION
 from ..annotations.records import PICTURE_HASH
+from ..landmarks.points import Landmarks
 from ..parts.legend import Legend
 from ..parts.measuring import measure
 from ..parts.regions import Region, each_value
@@ -39,12 +41,15 @@ def digits(value: float) -> str:
 
 def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """Excel needs a byte-order mark to read more than ASCII. Without one, any program finds the first column."""
-    table = io.StringIO(newline="")
-    writer = csv.DictWriter(table, columns, extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows(rows)
-    text = table.getvalue()
-    path.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig", errors="backslashreplace"))
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="backslashreplace", newline="") as table:
+        writer = csv.DictWriter(table, columns, extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(rows)
+        table.seek(0)
+        encoding = "ascii" if all(map(str.isascii, table)) else "utf-8-sig"
+        table.seek(0)
+        with path.open("w", encoding=encoding, newline="") as file:
+            shutil.copyfileobj(table, file)
 
 
 def _region_rows(result: SavedParts) -> Iterator[dict[str, Any]]:
@@ -104,12 +109,38 @@ def _annotations(results: Sequence[SavedParts], polygons: bool) -> Iterator[dict
                 "iscrowd": 0,
                 "score": round(region.confidence, 3),
             } | ({"object": region.object} if result.has_objects else {})
+        for owner, landmarks in result.landmarks.items():
+            count += 1
+            ours = {"id": count, "image_id": number, "category_id": _specimen_id(result.legend), "object": owner}
+            yield ours | _keypoints(landmarks, int(np.count_nonzero(result.object_labels == owner)))
+
+
+def _specimen_id(legend: Legend) -> int:
+    return max(legend.values) + 1
+
+
+def _keypoints(landmarks: Landmarks, area: int) -> dict[str, Any]:
+    """A doubtful one has the flag of a hidden one."""
+    points = [(round(point.x, 2), round(point.y, 2), 2 - point.is_doubtful) for point in landmarks.values()]
+    corners = np.array(points)[:, :2]
+    return {
+        "keypoints": [value for point in points for value in point],
+        "num_keypoints": len(points),
+        "area": area,
+        "bbox": np.round([*corners.min(axis=0), *np.ptp(corners, axis=0)], 2).tolist(),
+        "iscrowd": 0,
+        "score": round(float(np.mean([point.confidence for point in landmarks.values()])), 3),
+    }
 
 
 def write_coco(path: Path, results: Sequence[SavedParts], polygons: bool = False) -> None:
     legend = results[0].legend if results else Legend.unnamed(1)
     entries = list(enumerate(zip(legend.values, legend.parts)))[1:]
-    categories = [{"id": value, "name": part, "supercategory": legend.kind(i)} for i, (value, part) in entries]
+    categories: list[Any] = [
+        {"id": value, "name": part, "supercategory": legend.kind(i)} for i, (value, part) in entries
+    ]
+    if results and (names := results[0].landmark_names):
+        categories.append({"id": _specimen_id(legend), "name": "specimen", "keypoints": names, "skeleton": []})
     annotations = _annotations(results, polygons)
     lists = {"licenses": [], "categories": categories, "images": _images(results), "annotations": annotations}
     with path.open("w", encoding="ascii") as file:

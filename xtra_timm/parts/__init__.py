@@ -10,10 +10,12 @@ from .settings import PartSettings
 
 if TYPE_CHECKING:
     from ..teach.labelled import fit_labels
+    from ..teach.landmarks import fit_landmarks
     from ..training.fit import FitSettings, fit
 
-__all__ = ["FitSettings", "PartPredictor", "PartSettings", "Parts", "fit", "fit_labels", "overlay"]
+__all__ = ["FitSettings", "PartPredictor", "PartSettings", "Parts", "fit", "fit_labels", "fit_landmarks", "overlay"]
 _ON_FIRST_USE = {"FitSettings": "..training.fit", "fit": "..training.fit", "fit_labels": "..teach.labelled"}
+_ON_FIRST_USE |= {"fit_landmarks": "..teach.landmarks"}
 
 
 def __getattr__(name: str) -> Any:

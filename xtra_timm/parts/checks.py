@@ -60,6 +60,7 @@ def reasons_for(specimens: Sequence[Specimen]) -> list[dict[str, list[str]]]:
     sizes: dict[tuple[str, str, str], dict[int, float]] = defaultdict(dict)
     for i, (picture, whole, parts, doubts) in enumerate(specimens):
         sizes[picture, "", "area {:.1f} times that of the picture's other objects"][i] = whole.area
+        reasons[i][""] += doubts.get("", [])
         if whole.stray_area > STRAY * whole.area:
             reasons[i][""].append("stray pieces")
         for name, part in parts.items():

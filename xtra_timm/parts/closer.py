@@ -15,7 +15,6 @@ from .regions import Box, slices
 from .settings import PartSettings
 from .window import Window, check_count
 
-ROUGH = 0.5  # of a closer look's scale
 BETTER_FIT = 0.15  # the rise in overlap with a given box, for which a further group joins its object
 
 
@@ -87,12 +86,13 @@ class _Looks:
         return min(self.encoder.closest_scale(box), most) >= self.settings.look_gain * scale
 
     def known(self, instances: Iterable[Instance]) -> Iterator[Instance]:
-        """Without those that are unlike all that a taught model was shown, unless their masks were given."""
+        """Without those that are unlike all that a taught model was shown, unless their pixels are known."""
         model, settings = self.encoder.model, self.settings
         newness = float(model.naming.vote_weight) if model.labelled else 0  # one over the root of its pictures
         least = np.interp(newness, (0, 1), (settings.known_from_many, settings.known_from_one))
         for each in instances:
-            if (each.window and each.window.certain) or not each.features.likeness_on(each.territory) < least:
+            is_known = each.window and (each.window.certain or each.window.fallback is not None)
+            if is_known or not each.features.likeness_on(each.territory) < least:
                 yield each
 
     def at_given(self, window: Window) -> Iterator[Instance]:
@@ -132,18 +132,11 @@ class _Looks:
             own = window._replace(inside=window.inside & (by_pixel == number))
             yield Instance(features, territory, territory, window=own)
 
-    def _again(self, earlier: Instance, margin: float, closeness: float) -> tuple[list[Instance], list[Instance]]:
-        """All the groups of a look round an object, and those that are of it."""
-        features = self.encoder.look(self.picture, earlier.box(margin, self.picture.size), closeness)
-        groups = self.groups(features)
-        return groups, same_place(groups, earlier, self.settings)
-
     def at_group(self, group: Instance) -> Iterator[Instance]:
-        is_placed = group.patches.sum() >= self.settings.rough_patches
-        for placed in [group] if is_placed else self._again(group, 1.5, ROUGH)[1]:
-            groups, members = self._again(placed, 0.5, 1.0)
-            if members:
-                yield _within(members[0].features, _territory(members), groups, None)
+        features = self.encoder.look(self.picture, group.box(0.5, self.picture.size))
+        groups = self.groups(features)
+        if members := same_place(groups, group, self.settings):
+            yield _within(features, _territory(members), groups, None)
 
     def deserves(self, group: Instance) -> bool:
         if not group.has_neighbours and group.patches.mean() > self.settings.lone_share:
@@ -182,11 +175,10 @@ def look_closer(
         if isinstance(each, Instance) and len(boxes) == count:
             from_afar.append((each, True))
 
-    def is_scrap(group: Instance) -> bool:
+    def is_in_other_look(group: Instance) -> bool:
         x, y = np.reshape(group.box(0, picture.size), (2, 2)).mean(axis=0)
-        in_other_look = any(left < x < right and top < y < bottom for left, top, right, bottom in boxes)
-        return in_other_look or group.patches.sum() <= settings.scrap_patches
+        return any(left < x < right and top < y < bottom for left, top, right, bottom in boxes)
 
-    kept = list(looks.known(group for group, has_failed in from_afar if not (has_failed and is_scrap(group))))
+    kept = list(looks.known(group for group, has_failed in from_afar if not (has_failed and is_in_other_look(group))))
     check_count(len(boxes) + len(kept))
     yield from kept

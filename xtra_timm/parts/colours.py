@@ -1,14 +1,16 @@
 """One colour for each factor, as a palette and over the picture."""
 
+import functools
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from skimage.color import deltaE_cie76, rgb2lab
 
 from ..io.pictures import PictureSource, load_picture
+from ..landmarks.points import Landmarks
 from .grids import resized, shrunk_size
 
 MAX_OVERLAY_SIDE = 1600
@@ -60,8 +62,19 @@ def preview(picture: Image.Image) -> Image.Image:
     return picture.resize(shrunk_size(picture.size, MAX_OVERLAY_SIDE), Image.Resampling.BICUBIC, reducing_gap=1.0)
 
 
+@functools.lru_cache(512)
+def _lettering(text: str, size: int, anchor: str) -> tuple[Image.Image, int, int]:
+    """With its offset from the anchor. Words repeat, and are slow to draw."""
+    font = ImageFont.load_default(size)
+    left, top, right, bottom = map(round, font.getbbox(text, stroke_width=2, anchor=anchor))
+    drawn = Image.new("RGBA", (right - left, bottom - top))
+    ImageDraw.Draw(drawn).text((-left, -top), text, "white", font, anchor, stroke_width=2, stroke_fill="black")
+    return drawn, left, top
+
+
 def _write(shown: Image.Image, place: tuple[float, float], text: str, size: int, anchor: str) -> None:
-    ImageDraw.Draw(shown).text(place, text, "white", anchor=anchor, font_size=size, stroke_width=2, stroke_fill="black")
+    drawn, left, top = _lettering(" ".join(text.split()), size, anchor)
+    shown.paste(drawn, (round(place[0]) + left, round(place[1]) + top), drawn)
 
 
 def _on_borders(labels: np.ndarray) -> np.ndarray:
@@ -71,11 +84,11 @@ def _on_borders(labels: np.ndarray) -> np.ndarray:
     return differs
 
 
-def mark_objects(shown: Image.Image, objects: np.ndarray, captions: Mapping[int, str]) -> None:
+def mark_objects(shown: Image.Image, objects: np.ndarray, captions: Mapping[int, str], size: int = 0) -> None:
     """Draw each object's outline, and its caption at the top. `objects` `[H, W]` may have another size."""
     numbers = resized(objects, shown.size)
     shown.paste("white", mask=Image.fromarray(_on_borders(numbers)))
-    size = max(10, max(shown.size) // 60)
+    size = size or max(10, max(shown.size) // 60)
     for number, place in enumerate(ndimage.find_objects(numbers), start=1):
         if place is not None:
             x = place[1].start + int((numbers[place][0] == number).argmax())
@@ -88,12 +101,28 @@ def write_names(shown: Image.Image, labels: np.ndarray, objects: np.ndarray, nam
     size, grid = max(12, max(shown.size) // 30), shrunk_size(shown.size, 200)
     labels, objects = resized(labels, grid), resized(objects, grid)
     keys, step = objects.astype(int) * 256 + labels, shown.width / grid[0]
-    depth = ndimage.distance_transform_edt(np.pad(~_on_borders(keys), 1))
-    for key in np.unique(keys[np.isin(labels, list(names))]):
-        own = np.where(keys == key, depth[1:-1, 1:-1], 0)
-        y, x = np.unravel_index(own.argmax(), own.shape)
-        if own[y, x] * step > size / 3:
-            _write(shown, (float(x * step), float(y * step)), names[key % 256], size, "mm")
+    depth = ndimage.distance_transform_cdt(np.pad(~_on_borders(keys), 1), "taxicab")[1:-1, 1:-1]
+    for key in np.unique(keys[np.isin(labels, list(names)) & (depth * step > size / 3)]):
+        y, x = np.unravel_index((depth * (keys == key)).argmax(), keys.shape)
+        _write(shown, (float(x * step), float(y * step)), names[key % 256], size, "mm")
+
+
+def landmark_colours(count: int) -> np.ndarray:
+    return PALETTE[1 : count + 1]
+
+
+def draw_landmarks(shown: Image.Image, objects: Iterable[Landmarks], size: tuple[int, int], with_names: bool) -> None:
+    """On a copy of a picture of this size. A doubtful landmark is a ring, and the others are dots."""
+    draw, scale = ImageDraw.Draw(shown), shown.width / size[0]
+    for landmarks in objects:
+        seen = {name: point for name, point in landmarks.items() if np.isfinite(point.x)}
+        extent = scale * np.ptp([point[:2] for point in seen.values()], axis=0).max()
+        radius, colours = float(np.clip(extent / 80, 2.5, 8)), dict(zip(landmarks, landmark_colours(len(landmarks))))
+        for name, point in seen.items():
+            x, y, colour = scale * point.x, scale * point.y, tuple(colours[name].tolist())
+            draw.circle((x, y), radius, *((None, colour) if point.is_doubtful else (colour, "black")))
+            if with_names and not point.is_doubtful:
+                _write(shown, (x + radius + 2, y), name, max(10, round(3 * radius)), "lm")
 
 
 def overlay(picture: PictureSource, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:

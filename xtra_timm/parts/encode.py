@@ -8,7 +8,7 @@ import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
@@ -27,9 +27,9 @@ from ..layers.naming import CELLS
 from ..models.finder import finder_for, vocabulary_for
 from ..models.released import has_router
 from ..models.xtra_vit import Tree, XtraVisionTransformer
+from .kernels import HALVES, quick_twin
 from .regions import Box
 
-HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("fp32", *HALVES, "int8")
 FAST_SIZE = 6 / 7  # of the size: 288 for 336
 LOOK_ASPECT = 1.6  # a closer look has at most the patches of a picture of this shape
@@ -38,6 +38,7 @@ MIN_LOOK = 4  # patches along a side
 OUTPUTS = ("cls", "patches", "stream", "hidden")  # of `forward_tapped`
 
 _ACCELERATOR = threading.RLock()  # not every kind of GPU takes calls from several threads
+_TWINNING = threading.Lock()
 Key = TypeVar("Key")
 
 
@@ -68,7 +69,9 @@ class Features(NamedTuple):
 
 def choose_precision(precision: str | None, fast: bool, device: torch.device) -> str:
     if precision is None:
-        return ("int8" if device.type == "cpu" else "fp16") if fast else "fp32"
+        if device.type != "cpu":
+            return "fp16" if fast else "fp32"
+        return "int8" if fast else "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
     if precision not in PRECISIONS:
         raise XtraError(f"The precision is one of {', '.join(PRECISIONS)}; got {precision!r}.")
     if precision == "int8" and device.type != "cpu":
@@ -113,20 +116,27 @@ class Encoder:
         vocabulary = vocabulary_for(model)
         self.vocabulary = None if vocabulary is None else copy.deepcopy(vocabulary).cpu()
         self.routes = has_router(model) and not model.labelled
-        self.backbone: Any = model
-        if precision == "int8":
-            from .int8 import quantized  # here, as ONNX Runtime is slow to import
-
-            self.backbone = quantized(model)
+        self.precision, self._twin = precision, cast(tuple[Any, Any], (None, None))
         self.cache = cache
         if cache is not None:
             self.key = f"passes-{cache_key(model, self.preprocess, backbone_only=True, stream=True)}-{precision}"
+
+    @property
+    def backbone(self) -> Any:
+        """In a lower precision the model's `quick_twin`, which is made again if the model has been trained since."""
+        if self.precision == "fp32":
+            return self.model
+        versions = [(each.data_ptr(), each.is_inference() or each._version) for each in self.model.parameters()]
+        with _TWINNING:
+            if self._twin[0] != versions:
+                self._twin = versions, quick_twin(self.model, self.precision)
+            return self._twin[1]
 
     def pixels(self, picture: Image.Image, grid: tuple[int, int] | None = None) -> Tensor:
         """The network's input `[C, H, W]`, for so many columns and rows of patches."""
         columns, rows = grid or self.preprocess.grid(*picture.size)
         size = columns * self.preprocess.patch, rows * self.preprocess.patch
-        gap = 2.0 if self.fast else None  # lets Pillow shrink a large photo by a whole factor first
+        gap = 2.0 if self.fast else 3.0  # lets Pillow shrink a large photo by a whole factor first
         return self.preprocess.normalize(picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=gap))
 
     def encode(self, picture: Image.Image, box: Box | None = None) -> Features:
@@ -140,11 +150,11 @@ class Encoder:
         by_area = size * math.sqrt(LOOK_ASPECT / (width * height))
         return min(size / min(width, height), by_area, MAX_ENLARGEMENT)
 
-    def look(self, picture: Image.Image, box: Box, closeness: float = 1.0) -> Features:
-        """Read a box at a share of its `closest_scale`."""
+    def look(self, picture: Image.Image, box: Box) -> Features:
+        """Read a box at its `closest_scale`."""
         stop_if_abandoned()
         shown = cut(picture, box)
-        patches_per_pixel = closeness * self.closest_scale(box) / self.preprocess.patch
+        patches_per_pixel = self.closest_scale(box) / self.preprocess.patch
         columns, rows = (max(MIN_LOOK, round(side * patches_per_pixel)) for side in shown.size)
         while True:
             try:
@@ -187,8 +197,9 @@ class Encoder:
         """The `OUTPUTS`, for a batch `[B, C, H, W]`."""
 
         def run() -> tuple[Tensor, ...]:
+            backbone = self.backbone
             with self._autocast():
-                return self.backbone.forward_tapped(pixels.to(self.model.factor_token))
+                return backbone.forward_tapped(pixels.to(self.model.factor_token))
 
         if self.cache is None:
             return [each.to(self.model.factor_token) for each in run()]
@@ -230,6 +241,22 @@ class Encoder:
         with self._device_lock():
             outputs = self._blocks(torch.stack(list(pixels)))
             return [self._features(*each) for each in zip(boxes, *outputs)]
+
+    @torch.inference_mode()
+    def glance(self, pixels: Tensor) -> Features:
+        """For `[3, H, W]` between 0 and 1, which show one object whose outline is known. Its box means nothing."""
+        with self._device_lock():
+            cls, patches, stream, hidden = self._blocks(self.preprocess.standardize(pixels)[None])
+            tree = _on_cpu(self.model.tree_from(patches, stream, True))
+        cls, patches, hidden = (each[0].float().cpu() for each in (cls, patches, hidden))
+        return Features((0, 0, 1, 1), cls, patches, hidden, tree, tree, np.ones(patches.shape[:2], bool), None, None)
+
+    @torch.inference_mode()
+    def unit_patches(self, pixels: Tensor) -> Tensor:
+        """`[h, w, D]` and nothing else, for `[3, H, W]` between 0 and 1."""
+        batch = self.preprocess.standardize(pixels)[None].to(self.model.factor_token)
+        with self._device_lock(), self._autocast():
+            return F.normalize(self.backbone.forward_patches(batch)[1][0].float(), dim=2).cpu()
 
     def factors(self, features: Features, maps: list[Tensor], level: int) -> Tensor:
         """A level's factors `[K, D]`. A model that pools the patches does so under these maps."""

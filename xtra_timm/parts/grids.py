@@ -22,6 +22,14 @@ def resized(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.array(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
 
 
+def enlarged_mask(mask: np.ndarray, size: tuple[int, int], step: int) -> np.ndarray:
+    """Without stairs, where each of its cells stands for so many pixels along a side."""
+    if step == 1:
+        return mask
+    plane, box = Image.fromarray(mask.view(np.uint8) * np.uint8(255)), (0, 0, size[0] / step, size[1] / step)
+    return np.asarray(plane.resize(size, Image.Resampling.BILINEAR, box)) > 127
+
+
 def _children(parents: Tensor, count: int) -> Tensor:
     """`[count, m]`: each label's children, with the first repeated to fill the row."""
     members = [np.flatnonzero(parents.numpy() == label).tolist() or [0] for label in range(count)]

@@ -67,21 +67,18 @@ def _linked(features: Features, encoder: Encoder, settings: PartSettings) -> np.
     foreground, guesses = features.foreground, features.guesses
     if guesses is None or encoder.finder is None:
         return ndimage.label(foreground, TOUCHING)[0]
-    pieces = ndimage.label((guesses.objectness > settings.objectness).numpy().reshape(foreground.shape))[0]
-    is_missed = np.bincount(pieces[foreground], minlength=pieces.max() + 1) == 0
-    chosen = foreground | (is_missed[pieces] & (pieces > 0))
-    numbers = chosen.astype(int)
-    if chosen.sum() < 2:
+    numbers = foreground.astype(int)
+    if foreground.sum() < 2:
         return numbers
-    same = encoder.finder.same_object(guesses.of(torch.from_numpy(chosen.ravel()))).sigmoid()
+    same = encoder.finder.same_object(guesses.of(torch.from_numpy(foreground.ravel()))).sigmoid()
     tree = linkage(squareform(1 - same.nan_to_num().numpy(), checks=False), "average")
-    numbers[chosen] = fcluster(tree, settings.surely_apart, "distance")
+    numbers[foreground] = fcluster(tree, settings.surely_apart, "distance")
     weights = _weights(numbers, settings)
     if (weights >= settings.minor_share * weights.max()).sum() > 1:
-        numbers[chosen] = fcluster(tree, settings.apart, "distance")
+        numbers[foreground] = fcluster(tree, settings.apart, "distance")
     if _sizes(numbers).max() > settings.tiny_patches:  # a large object may well be seen in pieces
         return numbers
-    pieces = ndimage.label(chosen, TOUCHING)[0]
+    pieces = ndimage.label(foreground, TOUCHING)[0]
     return relabel_sequential(pieces * (numbers.max() + 1) + numbers)[0]
 
 
@@ -92,8 +89,7 @@ def _absorb_minor(numbers: np.ndarray, settings: PartSettings) -> np.ndarray:
         own = numbers == group
         contacts = np.bincount(numbers[ndimage.binary_dilation(own, TOUCHING)], minlength=len(sizes))
         contacts[0] = contacts[group:] = 0
-        if sizes[group] > settings.crumb_patches:
-            contacts[settings.absorbed_share * sizes <= weights[group]] = 0
+        contacts[settings.absorbed_share * sizes <= weights[group]] = 0
         if contacts.any():
             numbers = np.where(own, contacts.argmax(), numbers)
     return _by_size(numbers)
@@ -144,13 +140,11 @@ def _are_objects(numbers: np.ndarray, features: Features, settings: PartSettings
     sizes = _sizes(numbers)
     members = F.one_hot(torch.from_numpy(numbers).flatten())[:, 1:].T.float()
     looks = F.normalize(members @ features.patches.flatten(0, 1), dim=1)
-    has_parts = np.bincount(numbers[features.foreground], minlength=len(sizes) + 1)[1:] > 0
-    largest = (sizes * has_parts).max()
-    is_major = has_parts & (sizes >= settings.minor_share * largest)
+    is_major = sizes >= settings.minor_share * sizes.max()
     is_taught = features.likeness is not None  # it finds only what it was shown, and so no clutter
     is_alike = ((looks @ looks[0]).numpy() > settings.alike) | is_taught
     is_flock = len(sizes) >= settings.flock and sizes[0] <= settings.tiny_patches
-    return is_major | (is_alike & (sizes >= settings.alike_share * largest)) | is_flock
+    return is_major | (is_alike & (sizes >= settings.alike_share * sizes.max())) | is_flock
 
 
 def group_patches(features: Features, encoder: Encoder, settings: PartSettings) -> list[Instance]:

@@ -28,13 +28,20 @@ OTHER = -1  # neither the ground nor an island
 
 
 def _slopes_of(pixels: np.ndarray) -> np.ndarray:
-    """`[H, W]`, in the steepest channel of `[H, W, 3]`."""
-    return np.max([ndimage.gaussian_gradient_magnitude(pixels[..., i], 1) for i in range(3)], axis=0)
+    """`[H, W]`, in the steepest channel of the bytes `[H, W, 3]`, after a blur of about one pixel."""
+    sums = np.pad(np.ascontiguousarray(pixels.transpose(2, 0, 1), np.int16), ((0, 0), (2, 2), (2, 2)), "edge")
+    for _ in range(3):
+        sums = sums[:, 1:] + sums[:, :-1]
+        sums = sums[:, :, 1:] + sums[:, :, :-1]
+    falling, rising = sums[:, 1:, 1:] - sums[:, :-1, :-1], sums[:, 1:, :-1] - sums[:, :-1, 1:]
+    squares = np.square(falling, dtype=np.float32) + np.square(rising, dtype=np.float32)
+    return np.sqrt(squares.max(axis=0) / (2 * 64**2))
 
 
 def _is_plain(pixels: np.ndarray, ground: np.ndarray, settings: PartSettings) -> bool:
     """Whether it has one colour, but for uneven light. If not, it has run over a pale object."""
-    y, x = (places[:: len(places) // 5000 + 1] for places in ground.nonzero())
+    places = np.flatnonzero(ground)
+    y, x = np.divmod(places[:: len(places) // 2000 + 1], ground.shape[1])
     terms = np.stack([np.ones(len(x)), x, y, x * x, x * y, y * y], axis=1)
     residuals = pixels[y, x] - terms @ np.linalg.lstsq(terms, pixels[y, x])[0]
     return bool(np.quantile(np.abs(residuals).max(axis=1), 0.9) < settings.uneven_ground)
@@ -42,17 +49,20 @@ def _is_plain(pixels: np.ndarray, ground: np.ndarray, settings: PartSettings) ->
 
 def _ground(picture: Image.Image, settings: PartSettings) -> np.ndarray | None:
     """Of the large smooth areas, the one that reaches furthest."""
-    pixels = np.asarray(picture.resize(shrunk_size(picture.size, SIDE), reducing_gap=1.0), np.float32)
+    pixels = np.asarray(picture.resize(shrunk_size(picture.size, SIDE), reducing_gap=1.0))
     slopes = _slopes_of(pixels)
-    is_edge = slopes > np.clip(GRAIN * np.quantile(slopes, 0.25), *SLOPES)
-    smooth = ndimage.label(~ndimage.maximum_filter(is_edge, 3))[0]
-    large = np.flatnonzero(np.bincount(smooth.ravel())[1:] >= MIN_GROUND * smooth.size)
-    places = ndimage.find_objects(smooth)
-    if not len(large):
+    is_edge = slopes > np.clip(GRAIN * np.quantile(slopes[::4, ::4], 0.25), *SLOPES)
+    is_edge = np.pad(is_edge, 1)
+    is_edge = is_edge[:-2] | is_edge[1:-1] | is_edge[2:]
+    smooth = ndimage.label(~(is_edge[:, :-2] | is_edge[:, 1:-1] | is_edge[:, 2:]))[0]
+    if not len(large := np.flatnonzero(np.bincount(smooth[::2, ::2].ravel())[1:] >= MIN_GROUND * smooth.size / 4)):
         return None
-    ground = smooth == 1 + max(large, key=lambda i: smooth[places[i]].size)
-    is_wide = ndimage.binary_fill_holes(ground).mean() >= settings.ground_share
-    return ground if is_wide and _is_plain(pixels, ground, settings) else None
+    ground = max((smooth == 1 + i for i in large), key=lambda own: own.any(axis=0).sum() * own.any(axis=1).sum())
+    if not _is_plain(pixels, ground, settings):
+        return None
+    # What the ground surrounds does not reach the frame.
+    others = ndimage.label(np.pad(~ground, 1, constant_values=True))[0][1:-1, 1:-1]
+    return ground if (others != 1).mean() >= settings.ground_share else None
 
 
 def find_islands(picture: Image.Image, settings: PartSettings) -> np.ndarray | None:

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..layers.mixing import blur
 from ..layers.vocabulary import Vocabulary
 from ..models.xtra_vit import Tree
 from .encode import Encoder, Features
@@ -61,7 +60,6 @@ class Namer:
         if kind is None:
             return unknown
         scores, words = self.vocabulary.scores(patches, kind)
-        scores = scores.lerp(blur(scores[None])[0], settings.name_smoothing)
         table = np.array([numbered] * len(words), np.uint8)
         for row, word in enumerate(words):
             if word.value:

@@ -1,5 +1,6 @@
 """The parts' names and colours, and their values in the labels."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,6 +51,7 @@ class Legend(NamedTuple):
         return (self.kinds[index] or UNKNOWN) if self.kinds else ""
 
     @property
+    @functools.lru_cache(16)  # noqa: B019 (legends are few and small)
     def colours(self) -> np.ndarray:
         """`[K, 3]`: what every page, overlay and label file shows the parts in.
 

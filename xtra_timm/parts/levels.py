@@ -17,15 +17,17 @@ from .grids import nested_labels
 
 MAPS_SIZE = 448
 REFINED_SIZE = 336  # crisp labels, closer looks and outlines make up for the rest
+NARROW_SIZE = 400  # for a model as narrow as the small one, which then matches the base one
 _REACH = (1, 3, 6)  # in cells, of which a patch has `CELLS` along each side
 _COLOUR_SIGMA = 0.05
 _STEPS = 6
 _OBJECT_BIAS = 0.2  # diffusion wears thin parts away; this gives some of it back
 
 
-def reading_size(model: XtraVisionTransformer, size: int | None, refine: bool = True) -> int:
+def reading_size(model: XtraVisionTransformer, size: int | None, refine: bool = True, fast: bool = False) -> int:
     """A taught model compares patches with stored ones, which must be of the same scale."""
-    usual = REFINED_SIZE if refine and not model.labelled else MAPS_SIZE
+    is_narrow = model.embed_dim == 384 and type(model) is XtraVisionTransformer and not fast
+    usual = MAPS_SIZE if model.labelled or not refine else NARROW_SIZE if is_narrow else REFINED_SIZE
     return (model.taught_size or usual) if size is None else size
 
 

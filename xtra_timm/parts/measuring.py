@@ -10,7 +10,8 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 from skimage.measure import find_contours
 
-from .regions import TOUCHING, Box
+from ..io.pictures import cut
+from .regions import TOUCHING, Box, slices
 from .specks import run_starts
 
 MAX_SIDE = 1024  # cells. A larger mask is averaged down, which keeps its edges to a fraction of a cell
@@ -95,6 +96,9 @@ def measure(mask: np.ndarray, box: Box, size: tuple[int, int], angle: float | No
 
 def colour_sums(picture: Image.Image, indices: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """A row for each part of each object: its number, the part's index, and the sums of red, green and blue."""
+    rows_used, columns_used = (np.flatnonzero(objects.any(axis=axis)).tolist() or [0] for axis in (1, 0))
+    box = columns_used[0], rows_used[0], columns_used[-1] + 1, rows_used[-1] + 1
+    picture, indices, objects = cut(picture, box), indices[slices(box)], objects[slices(box)]
     starts = run_starts(indices, objects)
     places = np.divmod(starts, indices.shape[1])
     keys, rows = np.unique(objects[places].astype(int) * 256 + indices[places], return_inverse=True)

@@ -60,12 +60,18 @@ def _on_tray(
 
 
 def find_objects(
-    picture: Image.Image, features: Features, given: Sequence[Window] | None, encoder: Encoder, settings: PartSettings
+    picture: Image.Image,
+    shrunk: Image.Image,
+    features: Features,
+    given: Sequence[Window] | None,
+    encoder: Encoder,
+    settings: PartSettings,
 ) -> list[Window | Instance]:
     """Each object as a window of pixels or as a group of patches. Where two overlap, the earlier lies on top.
 
     Args:
         picture: Upright and RGB.
+        shrunk: Its `preview`.
         features: Of the whole picture.
         given: The objects, if the user or a detector has found them already.
         encoder: For its finder and its kinds.
@@ -76,7 +82,7 @@ def find_objects(
         return [*sorted(numbered, key=lambda window: window.inside.sum())]
     groups = group_patches(features, encoder, settings)
     check_count(len(groups))
-    islands = find_islands(picture, settings)
+    islands = find_islands(shrunk, settings)
     if islands is None or (windows := _on_tray(picture, islands, features, groups, settings)) is None:
         return [*groups]
     off_tray = resized(islands == OTHER, features.foreground.shape[::-1])

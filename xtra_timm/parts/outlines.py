@@ -1,5 +1,6 @@
 """The last step: from each object's maps to labels in the picture's own pixels."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,14 +15,15 @@ from ..layers.naming import CELLS
 from ..models.xtra_vit import XtraVisionTransformer
 from .colours import MAX_OVERLAY_SIDE
 from .edges import CELL, object_mask, settle
-from .grids import enlarged_argmax, looked_up, resized, rough_argmax, shrunk_size
+from .grids import enlarged_argmax, enlarged_mask, looked_up, resized, rough_argmax, shrunk_size
 from .labels import Naming, ObjectMaps
 from .levels import Levels
-from .regions import Box, slices
+from .regions import Box, in_rows, slices
 from .settings import PartSettings
 from .specks import drop_specks
 
 SKETCH_SIDE = 384  # for one object. It grows with the root of their number
+EDGE_SIDE = 2000  # pixels of an object's box, at which its edge is found. It is then enlarged smoothly
 MARGIN = 3  # patches around an object, which give the colours of its background
 SHARPEN = 4  # the power of the parts' scores
 
@@ -100,7 +102,6 @@ class Canvas:
     ) -> None:
         self.picture, self.model, self.level, self.names = picture, model, level, names
         self.refiner, self.settings = refiner, settings
-        self.speck = settings.taught_speck if model.labelled else settings.speck
         dtypes = [np.min_scalar_type(size - 1) for size in model.level_sizes]
         self.labels = np.zeros(picture.size[::-1], dtypes[level])
         self.objects = np.zeros(picture.size[::-1], np.uint8)
@@ -112,31 +113,36 @@ class Canvas:
 
     def _coarse_labels(self, found: ObjectMaps) -> tuple[Levels, np.ndarray, np.ndarray]:
         """The object's levels, its coarsest labels over its box, and the pixels that it may have."""
-        shown, window, settings = cut(self.picture, found.box), found.window, self.settings
+        window, settings, (left, top, right, bottom) = found.window, self.settings, found.box
+        size = width, height = right - left, bottom - top
+        step = math.ceil(max(size) / EDGE_SIDE)
+        shown = cut(self.picture, found.box) if step == 1 else self.picture.reduce(step, found.box)
         rows, columns = (CELL * CELLS * count for count in found.territory.shape)
         working = shown.resize((columns, rows), Image.Resampling.BILINEAR, reducing_gap=2.0)
         cells, levels = working.reduce(CELL), Levels.of(self.model, found.crisp, working)
         background, parts = levels.scores[-1][0].clamp(min=1e-9), levels.scores[-1][1:].clamp(min=1e-9)
         best = parts.amax(dim=0)
-        allowed = np.ones(shown.size[::-1], bool) if window is None else window.inside
+        allowed = np.ones((height, width), bool) if window is None else window.inside
         is_certain = window is not None and window.certain
         if is_certain:
             mask = allowed
         else:
             margin = (best / background).log().nan_to_num().numpy()
             bias = (settings.taught_bias, settings.taught_lift) if self.model.labelled else (settings.object_bias, 0.0)
-            mask = object_mask(margin, working, shown, *bias)
+            mask = enlarged_mask(object_mask(margin, working, shown, *bias), size, step)
+        if window is not None and (least := window.fallback) is not None and 4 * (mask & allowed).sum() < least.sum():
+            mask, is_certain = least, True
         inside = resized(mask, cells.size)
         if not is_certain and not found.territory.all():
-            allowed = allowed & _own_pixels(found.territory, cells, inside, shown.size)
+            allowed = allowed & _own_pixels(found.territory, cells, inside, size)
         shares = (parts / best) ** SHARPEN
         shares = shares / shares.sum(dim=0)
         if self.model.labelled:  # its borders mean something, and mostly follow seams
             shares = settle(shares, cells, inside)
-        labels = rough_argmax(F.pad(shares, (0, 0, 0, 0, 1, 0), value=-1), shown.height, shown.width)
+        labels = rough_argmax(F.pad(shares, (0, 0, 0, 0, 1, 0), value=-1), height, width)
         labels *= mask & allowed
         if self.refiner is not None and labels.any():
-            refined = self.refiner(shown, labels)
+            refined = self.refiner(cut(self.picture, found.box), labels)
             labels = np.where(refined > 0, refined, labels) if is_certain else refined
         return levels, labels, allowed
 
@@ -149,7 +155,7 @@ class Canvas:
             return  # it was found twice
         allowed = allowed & free
         labels *= allowed
-        least = self.speck * labels.size / found.territory.size
+        least = self.settings.speck * labels.size / found.territory.size
         drop_specks(labels, least, allowed if window is not None and window.certain else None)
         labels *= allowed
         for level in reversed(range(self.level if levels.merges is None else 0, len(levels.parents))):
@@ -168,20 +174,22 @@ class Canvas:
         shown = _named(naming, labels, least) if naming and self.names else labels
         np.copyto(self.labels[place], shown, "unsafe", own)
         np.copyto(self.objects[place], number, "unsafe", own)
-        self._sketch(found, levels, labels)
+        self._sketch(found, levels, labels, shown)
 
-    def _sketch(self, found: ObjectMaps, levels: Levels, labels: np.ndarray) -> None:
+    def _sketch(self, found: ObjectMaps, levels: Levels, labels: np.ndarray, shown: np.ndarray) -> None:
         height, width = self.sketches[0].shape
         left, right = _span(found.box[0::2], self.picture.width, 0, width)
         top, bottom = _span(found.box[1::2], self.picture.height, 0, height)
         by_names = len(self.sketches) - 1
         small = {self.level: resized(labels, (right - left, bottom - top))}
-        least = self.speck * small[self.level].size / found.territory.size
+        least = self.settings.speck * small[self.level].size / found.territory.size
         for level in reversed(range(self.level)):
             small[level] = _finer(levels, level, small[level + 1], least)
         for level in range(self.level + 1, by_names):
             small[level] = levels.parents[level - 1].numpy()[small[level - 1]]
-        if found.naming is not None:
+        if self.names:
+            small[by_names] = resized(shown, (right - left, bottom - top))
+        elif found.naming is not None:
             small[by_names] = _named(found.naming, small[self.level], least)
         for index, own in small.items():
             np.copyto(self.sketches[index][top:bottom, left:right], own, "unsafe", own > 0)
@@ -190,14 +198,8 @@ class Canvas:
         """Number the objects that were not given as text is read: row by row, from the left."""
         if len(self._boxes) < 2:
             return
-        from_the_top = sorted(enumerate(self._boxes, start=1), key=lambda each: each[1][1] + each[1][3])
-        places, row, row_end = {}, 0, 0.0
-        for number, (left, top, right, bottom) in from_the_top:
-            if top >= row_end:
-                row, row_end = row + 1, (top + bottom) / 2
-            places[number] = row, left + right
-        numbers = np.zeros(len(places) + 1, np.uint8)
-        numbers[sorted(places, key=places.__getitem__)] = range(1, len(numbers))
+        numbers = np.zeros(len(self._boxes) + 1, np.uint8)
+        numbers[np.add(in_rows(self._boxes), 1)] = range(1, len(numbers))
         self.objects = looked_up(numbers, self.objects)
         self.kinds = {int(numbers[old]): kind for old, kind in self.kinds.items()}
 

@@ -10,16 +10,20 @@ import torch
 from PIL import Image
 
 from ..cache import Store
+from ..defaults import DEFAULT_MODEL
 from ..errors import XtraError
 from ..io.arrays import load_any_picture
 from ..io.device import resolve_device
 from ..io.discovery import find_pictures
+from ..landmarks.placer import Placer, Pose
+from ..landmarks.points import landmarks_of
 from ..layers.vocabulary import FIRST_VALUE
-from ..models.loading import DEFAULT_MODEL, ModelSource, open_model
+from ..models.loading import ModelSource, open_model
 from ..models.stand_in import stand_in_for
 from .closer import look_closer
 from .colours import preview
 from .encode import Encoder, Features, choose_precision
+from .grouping import Instance
 from .labels import Namer, joined_maps, label, mean_patches
 from .legend import Legend
 from .levels import level_of, reading_size
@@ -28,6 +32,7 @@ from .outlines import outline
 from .outside import BoxDetector, refiner_named
 from .result import Parts
 from .settings import PartSettings
+from .specimens import find_specimens
 from .window import Window, find_window, windows_of
 
 GPU_BATCH = 16
@@ -39,8 +44,8 @@ class PartPredictor:
     Args:
         model: A name (for its pretrained weights), a Hub name, a folder, a run, a checkpoint, or
             an XTRA model. A model is moved to the device and put in evaluation mode.
-        size: The short side at which pictures are read. By default 336, or the size that the model
-            was taught at.
+        size: The short side at which pictures are read. By default 336; or 400 for the small model, or
+            the size that the model was taught at.
         device: By default a GPU if there is one.
         factors: Which level to give, by its number of factors: 32, 16 or 8 as shipped. By default
             the coarsest.
@@ -49,8 +54,8 @@ class PartPredictor:
         fast: Give nearly the same parts in a fraction of the time. Pictures are read at 6/7 of the
             size and in a lower precision, and the small shipped model stands in for the base one,
             with its narrower `factors`. A taught model has only the lower precision.
-        precision: Of the blocks: "fp32", "bf16", "fp16", or on a CPU "int8". By default "fp32";
-            with `fast`, "int8" on a CPU and "fp16" elsewhere.
+        precision: Of the blocks: "fp32", "bf16", "fp16", or on a CPU "int8". By default "bf16" on
+            a CPU that has it, and else "fp32"; with `fast`, "int8" on a CPU and "fp16" elsewhere.
         batch_size: The most pictures of one shape that run together: by default 1 on a CPU and 16
             elsewhere. It is halved whenever a GPU runs out of memory.
         detector: A detector of transformers, such as "facebook/detr-resnet-50", whose boxes are
@@ -85,7 +90,7 @@ class PartPredictor:
         self.fast, self.precision = fast, choose_precision(precision, fast, self.device)
         given = open_model(model).as_xtra()
         self.model = ((fast and stand_in_for(given)) or given).to(self.device).eval()
-        self.size = reading_size(self.model, size)
+        self.size = reading_size(self.model, size, fast=fast)
         batch_size = batch_size or (1 if self.device.type == "cpu" else GPU_BATCH)
         store = None if cache is None else Store(cache)
         self.encoder = Encoder(self.model, self.size, fast, self.precision, batch_size, store)
@@ -100,6 +105,9 @@ class PartPredictor:
         self.legends += [self.namer.legend] if self.namer else []
         self.legend = self.legends[-1 if self.names else self.level]
 
+        head = self.model.landmarks
+        self.placer = None if head is None else Placer(head, self.encoder.unit_patches, self.encoder.preprocess.patch)
+        self.landmark_names: list[str] = [] if head is None else head.names
         self.detector = None if detector is None else BoxDetector(detector, self.device)
         self.outline, self.refiner = outline, refiner_named(outline, self.device)
 
@@ -130,7 +138,10 @@ class PartPredictor:
             given = windows_of(picture.size, self.detector(shrunk, picture.size))
 
         features = features or encoder.encode(picture)
-        found = find_objects(picture, features, given, encoder, settings)
+        found: Sequence[Window | Instance] = find_objects(picture, shrunk, features, given, encoder, settings)
+        poses: dict[int, Pose] = {}
+        if self.placer is not None:
+            found, poses = find_specimens(picture, found, given is not None, self.placer)
         instances = look_closer(picture, features, found, encoder, settings)
         objects = [label(instance, encoder, self.namer) for instance in instances]
         canvas = outline(picture, objects, self.model, self.level, self.names, self.refiner, settings)
@@ -145,6 +156,8 @@ class PartPredictor:
             legend=self.legend,
             object_labels=canvas.objects,
             kinds=canvas.kinds,
+            landmarks={number: landmarks_of(self.landmark_names, *poses[number]) for number in sorted(poses)},
+            landmark_names=self.landmark_names,
             picture=shrunk,
             level=self.level,
             legends=self.legends,

@@ -1,6 +1,6 @@
 """Reading objects and regions off a picture's labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from ..landmarks.points import Landmarks
 from ..layers.vocabulary import UNKNOWN
 from .legend import Legend
 
@@ -18,6 +19,16 @@ TOUCHING = np.ones((3, 3), bool)  # pixels that meet at a corner are connected
 def slices(box: Box, within: Box = (0, 0, 0, 0)) -> tuple[slice, slice]:
     """The rows and columns of a box, in an array that spans another."""
     return slice(box[1] - within[1], box[3] - within[1]), slice(box[0] - within[0], box[2] - within[0])
+
+
+def in_rows(boxes: Sequence[Box]) -> list[int]:
+    """Their indices in the order in which text is read: row by row, from the left."""
+    places, row, row_end = {}, 0, 0.0
+    for index, (left, top, right, bottom) in sorted(enumerate(boxes), key=lambda each: each[1][1] + each[1][3]):
+        if top >= row_end:
+            row, row_end = row + 1, (top + bottom) / 2
+        places[index] = row, left + right
+    return sorted(places, key=places.__getitem__)
 
 
 class Region(NamedTuple):
@@ -45,6 +56,7 @@ class FoundObject:
     parts: list[RegionOfObject] = field(repr=False)  # one for each part that it has, with all its pieces
     _numbers: np.ndarray = field(repr=False)
     kind: str = UNKNOWN
+    landmarks: Landmarks = field(default_factory=dict, repr=False)
 
     @property
     def mask(self) -> np.ndarray:

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from PIL import Image
 from ..errors import UnreadablePicture, XtraError
 from ..io.files import atomic_file
 from ..io.pictures import load_picture
+from ..landmarks.points import Landmarks
 from ..layers.vocabulary import UNKNOWN
-from .colours import MAX_OVERLAY_SIDE, PALETTE, label_image, mark_objects, overlay, preview, write_names
+from .colours import MAX_OVERLAY_SIDE, PALETTE, draw_landmarks, label_image, mark_objects, overlay, preview, write_names
 from .grids import resized, shrunk_size
 from .legend import Legend
 from .regions import Box, FoundObject, RegionOfObject, find_regions, objects_in
@@ -37,8 +39,13 @@ class Parts:
         legend: The maps' names, and their values in the labels.
         object_labels: `[H, W]`: each pixel's object, by its number. It is 0 exactly where `labels` is.
         kinds: Those that are known, by the objects' numbers.
+        landmarks: By the objects' numbers and then by name, if the model was taught any.
+        landmark_names: The model's, even if the picture has no object.
         window: The box that the maps span, if the predictor was given a box or a mask.
         picture: Its file, or a small copy.
+        frame: In a video, its index from 0.
+        time: In a video, the seconds since its first frame.
+        doubts: In a video, why each object should be checked.
         legends: For galleries and searches: each level's, finest first, and then the vocabulary's.
         level: The place among those of the level that was asked for.
         sketches: The labels by each of those, as indices and at a small size.
@@ -47,6 +54,9 @@ class Parts:
 
     window: Box | None = None
     picture: Path | Image.Image | None = None
+    frame: int | None = None
+    time: float | None = None
+    doubts: Mapping[int, list[str]] = {}
 
     def __init__(
         self,
@@ -57,6 +67,8 @@ class Parts:
         legend: Legend | None = None,
         object_labels: np.ndarray | None = None,
         kinds: Mapping[int, str] | None = None,
+        landmarks: Mapping[int, Landmarks] | None = None,
+        landmark_names: Sequence[str] = (),
         picture: Image.Image | None = None,
         legends: Sequence[Legend] = (),
         level: int = 0,
@@ -66,7 +78,7 @@ class Parts:
         self.labels, self.maps, self.factors = labels, maps, factors
         self.legend = legend or Legend.unnamed(len(maps))
         self.object_labels = (labels > 0).view(np.uint8) if object_labels is None else object_labels
-        self.kinds = kinds or {}
+        self.kinds, self.landmarks, self.landmark_names = kinds or {}, landmarks or {}, landmark_names
         self.picture, self.glimpse = picture, None if picture is None else glimpse_of(picture)
         self.legends, self.level, self.sketches, self.vectors = legends, level, sketches, vectors
 
@@ -99,7 +111,8 @@ class Parts:
     @property
     def objects(self) -> list[FoundObject]:
         """In the order of their numbers."""
-        return list(objects_in(self.indices, self.object_labels, self.maps, self.legend, self.kinds, self.window))
+        found = objects_in(self.indices, self.object_labels, self.maps, self.legend, self.kinds, self.window)
+        return [replace(each, landmarks=self.landmarks.get(each.number, {})) for each in found]
 
     def mask(self, part: str | int) -> np.ndarray:
         """`[H, W]`, true on a part, given by its name or by its value in `labels`."""
@@ -136,6 +149,7 @@ class Parts:
             write_names(shown, indices, objects, named)
         elif len(numbers) > 1:
             mark_objects(shown, objects, {n: str(n) for n in numbers})
+        draw_landmarks(shown, self.landmarks.values(), self.size, with_names=len(self.landmarks) == 1)
         return shown
 
     def label_image(self) -> Image.Image:
@@ -158,6 +172,9 @@ class Parts:
         with atomic_file(Path(path)) as partial, partial.open("wb") as file:
             if ending == ".npz":
                 arrays: dict[str, Any] = dict(zip(("labels", "maps", "factors"), self), objects=self.object_labels)
+                if self.landmarks:
+                    arrays["landmarks"] = [list(each.values()) for each in self.landmarks.values()]
+                    arrays["landmark_names"] = self.landmark_names
                 np.savez_compressed(file, format=1, names=self.names, values=self.legend.values, **arrays)
             elif ending == ".png":
                 self.label_image().save(file, "PNG")

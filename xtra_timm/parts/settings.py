@@ -21,8 +21,6 @@ class PartSettings(Checked):
 
     # Finding objects: groups of patches.
 
-    objectness: Number = 0.0
-    """The finder's log-odds above which a patch is on an object that the factors have missed."""
     surely_apart: Share = 0.6
     """The chance that two groups are different objects, above which a picture has several."""
     apart: Share = 0.3
@@ -31,8 +29,6 @@ class PartSettings(Checked):
     """A group below this share of the largest is clutter, unless it looks like that one."""
     absorbed_share: Share = 0.1
     """A group below this share of one that it touches becomes a part of that."""
-    crumb_patches: CountOrZero = 2
-    """So does one of at most this many patches."""
     cut_weight: Share = 0.4
     """How much a group's patches count if the frame cuts it."""
     alike: Cosine = 0.5
@@ -97,12 +93,8 @@ class PartSettings(Checked):
     """Enlarging a picture's pixels further counts as no gain."""
     lone_share: Share = 0.04
     """Of the frame. A picture's only object gets no closer look if it is larger."""
-    rough_patches: CountOrZero = 40
-    """An object with fewer is first placed by a look at half the scale."""
     cut_side_share: Share = 0.5
     """Of a side of a closer look. If the object lies on more, the look has missed its outline."""
-    scrap_patches: CountOrZero = 4
-    """An object with no more is dropped if a closer look does not confirm it."""
     known_from_one: Cosine = 0.3
     """The likeness to its labelled patches that a taught model asks of an object, after one picture."""
     known_from_many: Cosine = 0.48
@@ -120,8 +112,6 @@ class PartSettings(Checked):
     """The score, near 1 for a sure name, below which a part is unknown."""
     named_share: Share = 0.25
     """Of an object. If less has a name, it only looks like its kind, and is unknown."""
-    name_smoothing: Share = 0.7
-    """How far a patch's scores move towards its neighbours'."""
 
     # Outlining.
 
@@ -133,8 +123,6 @@ class PartSettings(Checked):
     """Log-odds by which that model favours thin parts. Where colours are clear they are taken back."""
     speck: NonNegative = 0.25
     """Of a patch. A smaller piece or hole takes the label around it."""
-    taught_speck: NonNegative = 0.5
-    """The same for a taught model, whose maps are spottier."""
 
     def changes(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""

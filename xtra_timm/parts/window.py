@@ -25,6 +25,7 @@ class Window(NamedTuple):
     certain: bool  # whether all of `inside` is the object
     number: int = 0  # that of an object that was given
     is_single: bool = True  # it is known not to be several objects that touch
+    fallback: np.ndarray | None = None  # over the box: its pixels, if the network finds next to none
 
     def on_grid(self, shape: tuple[int, ...]) -> np.ndarray:
         """The cells in which the object may be, of a grid over the box."""

@@ -13,6 +13,7 @@ from PIL import Image
 from ..annotations.labels import LabelledSet, describe, read_labels
 from ..annotations.records import LabelOptions
 from ..annotations.sample import Sample
+from ..defaults import DEFAULT_MODEL
 from ..errors import XtraError, some
 from ..io.device import resolve_device
 from ..io.discovery import Found, find_all_pictures
@@ -20,7 +21,7 @@ from ..io.pictures import load_picture
 from ..io.preprocess import Preprocess
 from ..io.progress import progress, say, warn
 from ..metrics.clustering import class_ious
-from ..models.loading import DEFAULT_MODEL, Family, ModelSource, open_model
+from ..models.loading import Family, ModelSource, open_model
 from ..models.named import check_names
 from ..models.xtra_vit import XtraVisionTransformer
 from .advice import worth_labelling

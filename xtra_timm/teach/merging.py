@@ -15,18 +15,24 @@ BACKGROUND = "background"
 NAMING = ("naming.", "vocabulary.")
 
 
-def with_naming(source: XtraVisionTransformer, **naming: Any) -> XtraVisionTransformer:
-    """A copy of the model with other naming arguments. The naming layer's own weights are left to the caller."""
-    args = {key: value for key, value in model_args(source).items() if key not in NAMING_ARGS}
-    args |= {key: source.head_args[key] for key in ("specialists", "unmixing")}
-    if source.pools_factors and "vocabulary" not in naming:  # that classifier read the old factors
-        args |= {"global_pool": "token" if source.has_class_token else "avg", "num_classes": 0}
-    model = timm.create_model(source.pretrained_cfg["architecture"], **args | naming)
+def rebuilt(source: XtraVisionTransformer, skipped: tuple[str, ...] = (), **changes: Any) -> XtraVisionTransformer:
+    """A copy of the model with some other arguments, and with its weights but for those of the `skipped` layers."""
+    args = model_args(source) | {key: source.head_args[key] for key in ("specialists", "unmixing")} | changes
+    args = {key: value for key, value in args.items() if value is not None or key not in NAMING_ARGS}
+    model = timm.create_model(source.pretrained_cfg["architecture"], **args)
     wanted = model.state_dict().keys()
-    kept = {key: value for key, value in source.state_dict().items() if key in wanted and not key.startswith(NAMING)}
+    kept = {key: value for key, value in source.state_dict().items() if key in wanted and not key.startswith(skipped)}
     model.load_state_dict(kept, strict=False)
     model.pretrained_cfg = model.default_cfg = source.pretrained_cfg | {"num_classes": model.num_classes}
     return model.eval()
+
+
+def with_naming(source: XtraVisionTransformer, **naming: Any) -> XtraVisionTransformer:
+    """A copy of the model with other naming arguments. The naming layer's own weights are left to the caller."""
+    changes: dict[str, Any] = dict.fromkeys(NAMING_ARGS)
+    if source.pools_factors and "vocabulary" not in naming:  # that classifier read the old factors
+        changes |= {"global_pool": "token" if source.has_class_token else "avg", "num_classes": 0}
+    return rebuilt(source, NAMING, **changes | naming)
 
 
 def parse_names(words: Sequence[str]) -> dict[str, list[Any]]:

@@ -17,11 +17,12 @@ from pydantic import Field
 
 from ..cache import Store
 from ..configs.checked import Checked, Count, ModelArgs, NonNegative, Positive, Seed, Share, Size, Whole
+from ..defaults import DEFAULT_MODEL
 from ..errors import XtraError
 from ..io.device import resolve_device
 from ..io.discovery import find_all_pictures
 from ..io.progress import progress, say
-from ..models.loading import DEFAULT_MODEL, Family, ModelSource, open_model
+from ..models.loading import Family, ModelSource, open_model
 from ..models.named import NAMING_ARGS
 from ..models.recorded_args import model_args
 from ..models.xtra_vit import STREAM_PREFIXES, XtraVisionTransformer, is_factor_key
@@ -79,7 +80,7 @@ def with_new_factors(
         if key not in fitting and not is_factor_key(key):
             raise XtraError(f"model_args may set the factors, but these would change the model's {key}.")
     if not inherits or type(source) is not type(model):
-        fitting = {key: value for key, value in fitting.items() if not is_factor_key(key)}
+        fitting = {key: value for key, value in fitting.items() if not is_factor_key(key) or "landmarks." in key}
     elif source.factor_schedule != model.factor_schedule:
         fitting = {key: value for key, value in fitting.items() if not key.startswith(TOKENS)}
     model.load_state_dict(fitting, strict=False)

@@ -17,8 +17,8 @@ from ..configs.checked import (
     Size,
     Workers,
 )
+from ..defaults import DEFAULT_MODEL
 from ..errors import XtraError
-from ..models.loading import DEFAULT_MODEL
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,10 +49,10 @@ class Student(ViTContainer):
     decayed = ("adapters.", "mixing.", "readout.")
 
     def __init__(
-        self, vit: XtraVisionTransformer, teacher_dim: int | None, settings: ObjectiveSettings, is_taught: bool
+        self, vit: XtraVisionTransformer, teacher_dim: int | None, settings: ObjectiveSettings, moves_patches: bool
     ) -> None:
         super().__init__()
-        self.is_taught = is_taught
+        self.moves_patches = moves_patches
         self.holds_patches = vit.joint and settings.patches_weight > 0
         self.probe = nn.Parameter(0.1 * torch.randn(vit.embed_dim))
         self.heads = nn.ModuleDict()
@@ -62,10 +62,10 @@ class Student(ViTContainer):
         self.vit = vit  # last, because timm takes the last two parameters for the classifier
 
     def _seen(self, cls: Tensor, patches: Tensor, stream: Tensor, made: list[Tensor]) -> StudentView:
-        # Without a teacher the maps must not move the patches, as Eq. 3 would reward making them all alike.
-        # With one they may, and so a backbone that trains keeps what tells the parts apart.
+        # The maps must not move the patches, as Eq. 3 would reward making them all alike. Only where classes and a
+        # teacher of parts both hold them may they, so that a fine-tuned backbone keeps what tells the parts apart.
         vit, fixed = self.vit, patches.detach()
-        tree = vit.factor_tree(patches if self.is_taught else fixed, stream, False, made)
+        tree = vit.factor_tree(patches if self.moves_patches else fixed, stream, False, made)
         factors = [vit.factors_at(tree, level, fixed.flatten(1, 2)) for level in range(len(tree.maps))]
         return StudentView(cls, patches, tree.maps, factors, PROBE_LENGTH * F.normalize(self.probe, dim=0))
 
@@ -113,8 +113,8 @@ class XtraTask(ModuleTask):
     ) -> None:
         require_factors(vit)
         first = vit.factor_token
-        is_taught = parts_teacher is not None and settings.maps_weight > 0
-        super().__init__(Student(vit, None if teacher is None else teacher.dim, settings, is_taught).to(first))
+        moves_patches = criterion is not None and parts_teacher is not None and settings.maps_weight > 0
+        super().__init__(Student(vit, None if teacher is None else teacher.dim, settings, moves_patches).to(first))
         self.settings, self.criterion, self.temperature = settings, criterion, settings.temperature
         self.terms = FactorTerms(vit.embed_dim, settings).to(widen(first))
         for name, parameter in vit.named_parameters():  # DDP stops at a parameter with no gradient

@@ -16,6 +16,7 @@ from .objective import ObjectiveSettings
 
 RECENT = 1024  # pictures whose CLS are InfoNCE's negatives for the tokens
 SAME_PICTURE = 0.99  # a cosine between two CLS
+CHOOSING = 10  # batches
 MATCHING = 0.5  # beside the numbering, in the map loss
 
 
@@ -44,18 +45,26 @@ class FactorTerms(nn.Module):
         super().__init__()
         self.settings, self.codes = settings, PartCodes(dim, settings.code_width)
         self.numbering_weight = settings.numbering_weight
+        self.usage, self.counted = torch.zeros(()), 0
         self.register_buffer("recent", torch.zeros(RECENT, dim))
 
+    def _most_used(self, shares: Tensor, inside: Tensor, count: int) -> Tensor:
+        """So many of a teacher's parts, in their order. The first few batches choose them."""
+        if self.counted < CHOOSING:
+            self.usage, self.counted = self.usage + (shares * inside[:, None]).sum(dim=(0, 2)), self.counted + 1
+        return self.usage.topk(count).indices.sort().values
+
     def _taught(self, shares: list[Tensor], labels: list[Tensor], inside: Tensor, kin: Tensor) -> Tensor:
-        """Each level learns from the teacher's nearest in size. The last also takes what numbers it can."""
+        """Each level learns from the teacher's nearest in size. The last also takes its numbers from that."""
         wanted, terms = [part_shares(maps).to(inside) for maps in labels], []
         for own in shares:
             nearest = min(wanted, key=lambda each: abs(math.log(each.shape[1] / own.shape[1])))
             terms.append(MATCHING * matching_loss(own, nearest, inside, kin))
-        if fewer := [each for each in wanted if each.shape[1] <= shares[-1].shape[1]]:
-            first = shares[-1][:, : fewer[0].shape[1]]  # any further factors are free
-            first = first / first.sum(dim=1, keepdim=True).clamp(min=1e-6)
-            terms.append(self.numbering_weight * numbering_loss(first, fewer[0], inside))
+        count = min(shares[-1].shape[1], nearest.shape[1])  # any further factors are free
+        numbered = nearest[:, self._most_used(nearest, inside, count)]
+        covered, first = numbered.sum(dim=1, keepdim=True), shares[-1][:, :count]
+        first, numbered = first / first.sum(dim=1, keepdim=True).clamp(min=1e-6), numbered / covered.clamp(min=1e-6)
+        terms.append(self.numbering_weight * numbering_loss(first, numbered, inside * covered[:, 0]))
         return torch.stack(terms).sum()
 
     def _described(self, seen: StudentView, patches: Tensor) -> dict[str, Tensor]:

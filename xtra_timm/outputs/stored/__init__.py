@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from ...errors import XtraError
 from ...io.manifest import FILE, Manifest
 from ...io.progress import progress, warn
 from ...models.fingerprint import fingerprint
@@ -97,6 +98,8 @@ def _give_records(manifest: Manifest) -> None:
 def open_results(folder: Path, overwrite: bool = False) -> Manifest:
     """The manifest of a folder of `xtra parts` or `xtra explain`, whichever release wrote it."""
     manifest = Manifest(folder, overwrite)
+    if "videos" in manifest.facts:
+        raise XtraError(f"{folder} holds the results of `xtra track`. Choose another folder.")
     if not manifest.facts and not manifest.names("explanation"):
         if (folder / HIDDEN).exists() or (folder / FILE).exists() or any(folder.glob("*" + OBJECTS)):
             warn(

@@ -67,10 +67,21 @@ function factsOf(item) {
   return [...reasons.length ? [check] : [], ...item.rows ? [sharesTable(item.rows)] : []];
 }
 
+// A doubtful landmark is a ring, and the others are dots.
+function pointsOf(item, width) {
+  const layer = document.createElementNS("http://www.w3.org/2000/svg", "svg");
+  layer.setAttribute("viewBox", `0 0 ${(item.size ?? [1, 1]).join(" ")}`);
+  for (const [, colour, x, y, , isDoubtful] of item.points ?? []) {
+    const [rim, middle] = isDoubtful ? [colour, BLACK] : [BLACK, colour];
+    layer.append(stroke([[x, y]], width + 3, rim), stroke([[x, y]], width, middle));
+  }
+  return layer;
+}
+
 function tile(item) {
   const canvas = element("canvas", { item, width: 0 });
   const photo = element("img", { className: "photo", src: item.photo, alt: item.name, loading: "lazy" });
-  const button = element("button", { onclick: () => go({ open: item.id }, true) }, photo, canvas);
+  const button = element("button", { onclick: () => go({ open: item.id }, true) }, photo, canvas, pointsOf(item, 4));
   nearby.observe(canvas);
   const caption = element("figcaption", {}, item.note ? `${item.name}\n${item.note}` : item.name);
   return element("figure", {}, button, caption, ...factsOf(item));
@@ -131,6 +142,7 @@ async function showLarge(item) {
   $("next").disabled = place === listed.length - 1;
   $("own").replaceChildren(...[...own].map(([part, colour]) => element("span", {}, swatch(colour), part)));
   viewer.show(item.photo, item.name);
+  viewer.sheet.querySelector("svg").replaceWith(pointsOf(item, 8));
   viewer.onPoint = () => {};
   canvas.width = 0;
   // The label file has these very colours, at the picture's full size.
@@ -146,6 +158,10 @@ async function showLarge(item) {
 }
 
 function describe(at, labels, objects, kinds) {
+  const { offsetWidth, offsetHeight } = viewer.sheet, size = opened.size;
+  const near = opened.points?.find(([, , x, y]) =>
+    Math.hypot((x / size[0] - at[0]) * offsetWidth, (y / size[1] - at[1]) * offsetHeight) < 8);
+  if (near) return `${near[0]} at ${near[2]}, ${near[3]} · confidence ${near[4]}`;
   if (!labels[viewIndex()].at(...at)) return "Background (0)";
   const number = objects.at(...at), words = number ? [`Object ${number}` + (kinds[number] ? `, ${kinds[number]}` : "")] : [];
   const level = currentView().type === "names" ? page.level : viewIndex();

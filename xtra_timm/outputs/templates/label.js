@@ -79,13 +79,8 @@ async function tint(holder, labels) {
 }
 
 function drawMarks() {
-  const dot = ({ name, places }, width, colour) => {
-    const line = document.createElementNS("http://www.w3.org/2000/svg", "path");
-    line.setAttribute("d", `M${places[0]} L${places.join(" ")}`);
-    line.style = `stroke: #${colour ?? overview.parts.find(part => part.name === name)?.colour ?? "888"}; fill: none;
-      stroke-width: ${width}px; stroke-linecap: round; stroke-linejoin: round; vector-effect: non-scaling-stroke`;
-    return line;
-  };
+  const dot = ({ name, places }, width, colour) =>
+    stroke(places, width, colour ?? overview.parts.find(part => part.name === name)?.colour ?? "888");
   const waiting = [...unsaved.filter(mark => mark.picture === current), ...drawing.length ? [{ name: tool, places: drawing }] : []];
   // Only a mark that is on the disk has a white rim.
   $("marks").replaceChildren(...marks.flatMap(mark => [dot(mark, 11, "fff"), dot(mark, 7)]), ...waiting.map(mark => dot(mark, 7)));

@@ -13,6 +13,15 @@ function swatch(colour) {
   return made;
 }
 
+// A round dot or line of so many pixels on the screen, whatever the zoom. `places` are in its SVG's own units.
+function stroke(places, width, colour) {
+  const line = document.createElementNS("http://www.w3.org/2000/svg", "path");
+  line.setAttribute("d", `M${places[0]} L${places.join(" ")}`);
+  line.style = `stroke: #${colour}; fill: none; stroke-width: ${width}px; stroke-linecap: round; stroke-linejoin: round;
+    vector-effect: non-scaling-stroke`;
+  return line;
+}
+
 // From a grey PNG in base 64. A page that was opened from the disk may not read the pixels of other files.
 async function decodeLabels(text) {
   const image = element("img", { src: `data:image/png;base64,${text}` });

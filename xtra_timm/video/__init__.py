@@ -1,0 +1,1 @@
+"""Following objects through a video. Start reading at `tracker.py`."""
