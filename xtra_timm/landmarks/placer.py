@@ -61,9 +61,9 @@ class Placer:
         places, steadiness = as_complex(self.head.shape.numpy()), self.head.steadiness.numpy()
         self.shape = MeanShape(places, steadiness, np.array(head.mirrors), head.side)
 
-    def view_of(self, pose: Pose) -> View:
+    def view_of(self, pose: Pose, mirrored: bool | None = None) -> View:
         """In which that specimen looks like the mean shape."""
-        return self.shape.view_of(pose.points, pose.confidence**2 + 1e-6)
+        return self.shape.view_of(pose.points, pose.confidence**2 + 1e-6, mirrored)
 
     def _pose(self, view: View, places: np.ndarray, heats: np.ndarray) -> Pose:
         order = self.shape.order(view)
@@ -98,7 +98,7 @@ class Placer:
             steps = edge_descriptors(planes, places[:, None], self.patch) @ nudge
             places = places + as_complex(steps[:, 0].numpy())
         found = Pose(view.to_picture(places)[order], heats[rows, best][order])
-        aligned = self.shape.view_of(found.points, found.confidence**2 + 1e-6, view.mirrored)
+        aligned = self.view_of(found, view.mirrored)
         strays, squares = abs(aligned.from_picture(found.points[order]) - self.shape.places), heats[rows, best] ** 2
         fit = ODD + (1 - ODD) / (1 + (strays / (2 * np.median(strays) + 0.2)) ** 2)
         return self._pose(view, places, fit * squares / (squares + HALF_HEAT**2))

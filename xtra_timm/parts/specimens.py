@@ -23,12 +23,17 @@ def box_of_object(found: Window | Instance, size: tuple[int, int]) -> Box:
     return next(each_value(found.inside.view(np.uint8), found.box[:2]), (0, found.box))[1]
 
 
-def box_round(pose: Pose, size: tuple[int, int], margin: float = MARGIN) -> Box:
-    points = as_pairs(pose.sure_points)
-    reach = margin * np.ptp(points, axis=0).max() + 4
-    low = np.floor(points.min(axis=0) - reach).clip(0, np.subtract(size, 1))
-    left, top, right, bottom = np.array([*low, *np.ceil(points.max(axis=0) + reach).clip(low + 1, size)], int).tolist()
+def box_of(points: np.ndarray, margin: float, size: tuple[int, int]) -> Box:
+    """Round some complex points, within a frame of this size."""
+    pairs = as_pairs(points)
+    low = np.floor(pairs.min(axis=0) - margin).clip(0, np.subtract(size, 1))
+    left, top, right, bottom = np.array([*low, *np.ceil(pairs.max(axis=0) + margin).clip(low + 1, size)], int).tolist()
     return left, top, right, bottom
+
+
+def box_round(pose: Pose, size: tuple[int, int], margin: float = MARGIN) -> Box:
+    points = pose.sure_points
+    return box_of(points, margin * np.ptp(as_pairs(points), axis=0).max() + 4, size)
 
 
 def nearer_to(pose: Pose, others: Sequence[Pose], box: Box) -> np.ndarray:

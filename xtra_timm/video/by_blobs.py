@@ -10,8 +10,9 @@ from scipy.optimize import linear_sum_assignment
 
 from ..landmarks.views import View
 from ..parts.grids import resized
+from ..parts.specimens import box_of
 from ..parts.window import Window
-from .tracks import Follower, Sighting, Track, box_of, pixels_of
+from .tracks import Follower, Sighting, Track, pixels_of
 
 SIDE = 12  # patches, of an animal's view
 SPAN = 6.0  # of that view, in standard deviations along the animal

@@ -15,8 +15,9 @@ from ..layers.naming import CELLS
 from ..parts.edges import CELL, object_mask
 from ..parts.encode import Features
 from ..parts.regions import TOUCHING, Box, each_value, slices
+from ..parts.specimens import box_of
 from ..parts.window import Window
-from .tracks import Follower, Sighting, Track, box_of, pixels_of, shares_of
+from .tracks import Follower, Sighting, Track, pixels_of, shares_of
 
 PATCHES = 440  # of a view
 MARGIN = 0.25  # of an object's mean side, that its view adds on each side

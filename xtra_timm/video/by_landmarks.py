@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from ..landmarks.placer import FAINT, Placer, Pose
 from ..landmarks.views import View
 from ..parts.encode import Features
-from ..parts.specimens import box_of_object, box_round, nearer_to, span_of
+from ..parts.specimens import box_of, box_of_object, box_round, nearer_to, span_of
 from ..parts.window import Window
-from .tracks import Follower, Sighting, Track, box_of, pixels_of, under
+from .tracks import Follower, Sighting, Track, pixels_of, under
 
 TRUST = 0.3  # in a landmark's last place; see `Placer.place`
 AGAIN, LOST, NEW = 0.7, 0.3, 0.45  # of what is usual: to be sought afresh, to count as lost, to count as new
@@ -32,7 +32,7 @@ class LandmarkFollower(Follower):
         return self.predictor.placer
 
     def _place(self, guess: Pose, mirrored: bool | None) -> Placed:
-        view = self.placer.shape.view_of(guess.points, guess.confidence**2 + 1e-6, mirrored)
+        view = self.placer.view_of(guess, mirrored)
         pixels = view.pixels(self.picture, self.patch)
         features = self.predictor.encoder.glance(pixels)
         patches = F.normalize(features.patches, dim=2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..landmarks.views import View, as_pairs
+from ..landmarks.views import View
 from ..parts.encode import Features
 from ..parts.predictor import PartPredictor
 from ..parts.regions import Box
@@ -51,14 +51,6 @@ class Sighting(NamedTuple):
     view: View  # in which it looks as it did in the frame before
     features: Features  # of that view
     is_sure: bool = True
-
-
-def box_of(points: np.ndarray, margin: float, size: tuple[int, int]) -> Box:
-    """Round some complex points, within a frame of this size."""
-    pairs = as_pairs(points)
-    low = np.floor(pairs.min(axis=0) - margin).clip(0, np.subtract(size, 1))
-    left, top, right, bottom = np.array([*low, *np.ceil(pairs.max(axis=0) + margin).clip(low + 1, size)], int).tolist()
-    return left, top, right, bottom
 
 
 def under(view: View, plane: np.ndarray, points: np.ndarray) -> np.ndarray:
